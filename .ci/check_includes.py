@@ -20,8 +20,7 @@ MAY_USE: dict[str, tuple[str, ...]] = {
         "engine/image",
         "engine/models",
         "engine/cpu",
-        "engine/cuda",
-        "engine/vulkan",
+        "engine/gpu",
     ),
     "engine/format": ("base",),
     "engine/text": ("engine/format",),
@@ -31,11 +30,12 @@ MAY_USE: dict[str, tuple[str, ...]] = {
     "engine/plan": ("engine/format",),
     "engine/models": ("engine/plan",),
     "engine/cpu": ("engine/plan",),
+    "engine/gpu": ("engine/plan",),
     "engine/cuda": ("engine/plan",),
     "engine/vulkan": ("engine/plan",),
     "tools": ("ipc", "engine", "tools/gateway"),
     "tools/gateway": ("ipc",),
-    "tests": ("broker", "worker", "tools"),
+    "tests": ("broker", "worker", "tools", "engine/cuda", "engine/vulkan"),
 }
 
 INCLUDE = re.compile(r'\s*#\s*include\s*(["<])([^">]+)')

@@ -31,6 +31,7 @@ struct bh_engine {
     const struct bh_batch *uncut_batch; /* a picture's, until all its patches are cut */
     float *picture_rows;                /* NULL unless a picture is being encoded */
     double *op_seconds;
+    struct bh_engine_array states;
 };
 
 static bool read_cache_type(const char *name, enum bh_type *type, struct bh_error *error)
@@ -107,7 +108,8 @@ static void hash_numerics(struct bh_engine *engine)
 static bool place(struct bh_engine *engine, struct part *part, struct bh_error *error)
 {
     struct bh_backend_options options = engine->device;
-    options.sibling = engine->parts[BH_PART_MODEL].backend;
+    if (engine->parts[BH_PART_MODEL].backend)
+        options.sibling = engine->parts[BH_PART_MODEL].backend;
     struct bh_kernels kernels;
     bh_kernels_fill_best(&kernels);
     part->backend = bh_cpu_create(&part->plan, &options, &kernels, error);
@@ -186,6 +188,7 @@ struct bh_engine *bh_engine_create(const struct bh_source *source,
         .no_repack = options->no_repack,
         .report_progress = options->report_progress,
         .progress_context = options->progress_context,
+        .sibling = options->sibling ? options->sibling->parts[BH_PART_MODEL].backend : NULL,
     };
     if (!read_cache_type(options->key_type, &engine->device.key_type, error) ||
         !read_cache_type(options->value_type, &engine->device.value_type, error) ||
@@ -227,6 +230,7 @@ void bh_engine_pack(struct bh_engine *engine, void *packed)
 
 void bh_engine_attach(struct bh_engine *engine, const struct bh_engine_memory *memory)
 {
+    engine->states = memory->states;
     for (struct part *part = engine->parts; part < engine->parts + BH_ENGINE_PARTS; part++) {
         struct bh_engine_memory own = *memory;
         if (part->packed_offset > 0)
@@ -241,6 +245,13 @@ float *bh_engine_step(struct bh_engine *engine, const struct bh_batch *batch,
 {
     struct bh_backend *backend = engine->parts[BH_PART_MODEL].backend;
     return backend->step(backend, batch, engine->op_seconds, error);
+}
+
+void bh_engine_copy_state(struct bh_engine *engine, uint32_t to, uint32_t from)
+{
+    char *states = engine->states.base;
+    size_t stride = engine->states.stride;
+    memcpy(states + to * stride, states + from * stride, engine->facts.state_bytes);
 }
 
 float *bh_engine_hidden(struct bh_engine *engine)

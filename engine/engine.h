@@ -23,7 +23,10 @@
 #include "engine/models/overrides.h"
 #include "engine/plan/batch.h"
 #include "engine/plan/memory.h"
+#include "engine/plan/placement.h"
 #include "engine/vision.h"
+
+struct bh_engine;
 
 struct bh_engine_options {
     int threads;
@@ -40,6 +43,9 @@ struct bh_engine_options {
     enum bh_pooling pooling;
     const struct bh_source *projector; /* borrowed; NULL for a model without pictures */
     struct bh_vision_options vision;
+    struct bh_placement_request placement; /* borrowed during bh_engine_create() */
+    /* Another engine whose threads to use, and which outlives this one. May be NULL. */
+    struct bh_engine *sibling;
     /* Called, always on the thread that called the engine, many times a second during packing and
      * during a long step. May be NULL. */
     void (*report_progress)(void *context);
@@ -70,6 +76,7 @@ struct bh_engine_facts {
     uint32_t max_rows;
     uint32_t max_logits;
     const struct bh_vision_facts *vision; /* NULL without a projector */
+    struct bh_placement_facts placement;
 };
 
 /* The plans of an engine. They share its threads and its packed weights, and each has its own
@@ -80,7 +87,6 @@ enum bh_engine_part {
     BH_ENGINE_PARTS,
 };
 
-struct bh_engine;
 struct bh_plan;
 
 /* Checks the model and budgets all memory. It is quick, since it reads no matrix. The engine
@@ -101,6 +107,9 @@ void bh_engine_attach(struct bh_engine *engine, const struct bh_engine_memory *m
  * change until the next step. NULL means that the device is lost, and the engine with it. */
 BH_MUST_USE float *bh_engine_step(struct bh_engine *engine, const struct bh_batch *batch,
                                   struct bh_error *error);
+
+/* Copies one slot's recurrent state to another, wherever it lies. Between steps. */
+void bh_engine_copy_state(struct bh_engine *engine, uint32_t to, uint32_t from);
 
 /* The last step's hidden rows, [batch->hidden_count][embedding.width], until the next step. */
 float *bh_engine_hidden(struct bh_engine *engine);

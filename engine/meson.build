@@ -7,9 +7,10 @@ subdir('image')
 subdir('plan')
 subdir('models')
 subdir('cpu')
+subdir('gpu')
 
 engine = declare_dependency(
   link_with: static_library('engine', 'engine.c', 'patches.c', 'projector.c',
-                            dependencies: [engine_models, engine_cpu, engine_image, xxhash]),
-  dependencies: [engine_models, engine_cpu, engine_image, xxhash],
+                            dependencies: [engine_models, engine_cpu, engine_gpu, engine_image, xxhash]),
+  dependencies: [engine_models, engine_cpu, engine_gpu, engine_image, xxhash],
 )

@@ -9,7 +9,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "engine/cpu/panel.h"
+#include "engine/format/panel.h"
 #include "engine/plan/plan.h"
 
 enum {

@@ -24,7 +24,7 @@ endforeach
 engine_cpu = declare_dependency(
   link_with: static_library(
     'cpu',
-    'attention.c', 'cpu.c', 'experts.c', 'kernels.c', 'matmul.c', 'pages.c', 'panel.c', 'peak.c',
+    'attention.c', 'cpu.c', 'experts.c', 'kernels.c', 'matmul.c', 'pages.c', 'peak.c',
     'pool.c', 'product.c', 'recurrent.c', 'rope.c', 'rows.c', 'tiling.c', 'weights.c',
     c_args: kernel_arguments, link_with: kernel_libraries, dependencies: [engine_plan, threads],
   ),

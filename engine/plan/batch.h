@@ -8,6 +8,7 @@ enum {
     BH_PAGE_TOKENS = 32,
     BH_POSITION_AXES = 4,
     BH_MOST_WHOLE_SEQUENCES = 256, /* in one step of an encoder */
+    BH_MOST_BEST = 64,
 };
 
 /* Layers that attend to everything and layers with a sliding window keep their keys and values in
@@ -37,6 +38,9 @@ struct bh_sequence {
     uint32_t first_hidden;
     uint32_t hidden_count;
     uint32_t second_part; /* in a pair of texts, the first token of type 1; else 0 */
+    /* Only the BH_MOST_BEST largest logits of each row matter, so all others may come back as
+     * -INFINITY. That saves a GPU their copy. */
+    uint32_t best_suffice;
 };
 
 /* Some tokens of a sequence, counted from its start. */

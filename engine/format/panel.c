@@ -1,6 +1,6 @@
 /* Writes and reads the layout that panel.h describes. Codes move as words of four, one step of one
  * row, with masks that treat each byte alike. */
-#include "engine/cpu/panel.h"
+#include "engine/format/panel.h"
 
 #include <string.h>
 

@@ -1,0 +1,48 @@
+/* Gives each op of a plan a device. It is arithmetic alone, and loads no driver. */
+#pragma once
+
+#include "base/error.h"
+#include "engine/plan/plan.h"
+
+enum {
+    BH_MOST_DEVICES = 17, /* the CPU, which is number 0, and the GPUs */
+    BH_LAYERS_THAT_FIT = -1,
+};
+
+struct bh_placed_gpu {
+    const char *name; /* such as "CUDA0" */
+    /* What the engine may take of its memory. Its caller decides this once, so that a restart
+     * arrives at the same placement and finds its pages again. */
+    size_t memory;
+    double share; /* of the layers; if all are 0, shares follow memory */
+};
+
+/* Tensors whose GGUF names the pattern matches anywhere go to that device. The first match wins. */
+struct bh_tensor_override {
+    const char *pattern; /* PCRE2 */
+    const char *device;  /* "CPU", or one of the GPUs */
+};
+
+/* All zeros is the CPU alone. */
+struct bh_placement_request {
+    const struct bh_placed_gpu *gpus;
+    size_t gpu_count;
+    size_t main_gpu; /* of those; it encodes pictures and runs streamed weights */
+    /* The last so many layers go to the GPUs, and the output counts as the first of them to go.
+     * BH_LAYERS_THAT_FIT moves experts, and then layers, to the CPU as far as it must. */
+    int64_t gpu_layers;
+    int64_t cpu_expert_layers; /* the experts of the first so many layers stay on the CPU */
+    const struct bh_tensor_override *overrides;
+    size_t override_count;
+    bool cache_on_cpu; /* with the ops that read and write it */
+    bool vision_on_cpu;
+    bool no_streaming; /* weights on the host are multiplied there, however large the batch */
+};
+
+struct bh_placement_facts {
+    /* The GPUs hold all weights, and a context that is worth having. */
+    bool is_whole;
+    /* For people, such as "CUDA0: 28 layers and the output, 934 MiB; CPU: the experts of 4 layers,
+     * 1.2 GiB". */
+    char summary[512];
+};
