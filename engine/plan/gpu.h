@@ -76,6 +76,10 @@ struct bh_gpu {
      * pipelines run() could need for it. The error names the one that failed. May be NULL. */
     bool (*prepare)(struct bh_gpu *gpu, const struct bh_gpu_op *op,
                     const struct bh_gpu_step *largest, struct bh_error *error);
+    /* For people: the kernels or shaders that run() may launch for the op, such as "stage, gemv".
+     * It takes the same arguments, and cuts the text to fit. May be NULL. */
+    void (*name_kernels)(const struct bh_gpu *gpu, const struct bh_gpu_op *op,
+                         const struct bh_gpu_step *largest, char *names, size_t size);
     /* Neither argument outlives the call. */
     void (*run)(struct bh_gpu *gpu, const struct bh_gpu_op *op, const struct bh_gpu_step *step);
     /* Writes, for each row of `logits`, its BH_MOST_BEST largest as bh_gpu_candidate, in any order.
