@@ -19,6 +19,9 @@ add_project_arguments(
   language: 'c',
 )
 
+# Where programs and GPU modules are installed. They find one another by lying side by side.
+programs_folder = get_option('libexecdir') / 'bulkhead'
+
 root_include = include_directories('.')
 math = cc.find_library('m')
 threads = dependency('threads')
@@ -37,8 +40,19 @@ subdir('tools')
 # The programs lie side by side in the build folder, as they do when installed.
 foreach name, parts : programs
   executable(name, parts['sources'], dependencies: [parts['dependencies'], allocator],
-             install: true)
+             install: true, install_dir: programs_folder)
 endforeach
+
+# A relative link lets the installed tree be moved.
+link_target = get_option('prefix') / programs_folder
+if not get_option('bindir').startswith('/') and not programs_folder.startswith('/')
+  link_target = programs_folder
+  foreach part : get_option('bindir').split('/')
+    link_target = '..' / link_target
+  endforeach
+endif
+install_symlink('bulkhead', install_dir: get_option('bindir'),
+                pointing_to: link_target / 'bulkhead')
 
 if get_option('tests')
   subdir('tests/unit')
