@@ -1,13 +1,27 @@
 /* The commands of `bulkhead`. Each gets its own name as argv[0], and returns the exit status. */
 #pragma once
 
-#include "base/error.h"
+#include "tools/command/flags/arguments.h"
+
+struct bh_command {
+    const struct bh_syntax *syntax; /* has its name, and its flags for completion and the manual */
+    int (*run)(int argc, char **argv);
+    const char *summary;
+};
+
+extern const struct bh_command bh_commands[];
+extern const size_t bh_command_count;
 
 int bh_command_serve(int argc, char **argv);
+extern const struct bh_syntax bh_run_syntax;
 int bh_command_run(int argc, char **argv);
+extern const struct bh_syntax bh_status_syntax;
 int bh_command_status(int argc, char **argv);
+extern const struct bh_syntax bh_reload_syntax;
 int bh_command_reload(int argc, char **argv);
+extern const struct bh_syntax bh_tokenize_syntax;
 int bh_command_tokenize(int argc, char **argv);
+extern const struct bh_syntax bh_bench_syntax;
 int bh_command_bench(int argc, char **argv);
 
 /* Logs the error, if it has a message, and returns the exit status for it. */

@@ -6,19 +6,17 @@
 #include "tools/command/command.h"
 #include "tools/command/flags/help.h"
 #include "tools/command/flags/lookup.h"
+#include "tools/command/flags/tables.h"
 
-static const struct {
-    const char *name;
-    int (*run)(int argc, char **argv);
-    const char *summary;
-} commands[] = {
-    {"serve", bh_command_serve, "Serve models over HTTP, with llama-server's flags"},
-    {"run", bh_command_run, "Answer one prompt, or chat in the terminal"},
-    {"status", bh_command_status, "Show a server's models, workers, queues and cache"},
-    {"reload", bh_command_reload, "Make a server read its presets and models again"},
-    {"tokenize", bh_command_tokenize, "Print the tokens of a text"},
-    {"bench", bh_command_bench, "Time prompts and replies, beside the machine's limits"},
+const struct bh_command bh_commands[] = {
+    {&bh_serve_syntax, bh_command_serve, "Serve models over HTTP, with llama-server's flags"},
+    {&bh_run_syntax, bh_command_run, "Answer one prompt, or chat in the terminal"},
+    {&bh_status_syntax, bh_command_status, "Show a server's models, workers, queues and cache"},
+    {&bh_reload_syntax, bh_command_reload, "Make a server read its presets and models again"},
+    {&bh_tokenize_syntax, bh_command_tokenize, "Print the tokens of a text"},
+    {&bh_bench_syntax, bh_command_bench, "Time prompts and replies, beside the machine's limits"},
 };
+const size_t bh_command_count = BH_COUNT(bh_commands);
 
 int bh_command_fail(const struct bh_error *error)
 {
@@ -30,8 +28,8 @@ int bh_command_fail(const struct bh_error *error)
 static void print_usage(FILE *file)
 {
     fputs("Usage: bulkhead COMMAND [FLAG]...\n\n", file);
-    for (size_t at = 0; at < BH_COUNT(commands); at++)
-        fprintf(file, "  %-10s%s\n", commands[at].name, commands[at].summary);
+    for (size_t at = 0; at < bh_command_count; at++)
+        fprintf(file, "  %-12s%s\n", bh_commands[at].syntax->command, bh_commands[at].summary);
     fputs("\n`bulkhead COMMAND --help` lists a command's flags.\n", file);
 }
 
@@ -50,11 +48,12 @@ int main(int argc, char **argv)
         return bh_command_serve(argc, argv);
 
     const char *near = NULL;
-    for (size_t at = 0; at < BH_COUNT(commands); at++) {
-        if (strcmp(argv[1], commands[at].name) == 0)
-            return commands[at].run(argc - 1, argv + 1);
-        if (bh_edit_distance(bh_slice_of(argv[1]), bh_slice_of(commands[at].name)) <= 2)
-            near = commands[at].name;
+    for (size_t at = 0; at < bh_command_count; at++) {
+        if (strcmp(argv[1], bh_commands[at].syntax->command) == 0)
+            return bh_commands[at].run(argc - 1, argv + 1);
+        if (bh_edit_distance(bh_slice_of(argv[1]), bh_slice_of(bh_commands[at].syntax->command)) <=
+            2)
+            near = bh_commands[at].syntax->command;
     }
     if (near)
         bh_log(BH_LOG_ERROR, "unknown command %.80s; did you mean %s?", argv[1], near);

@@ -11,7 +11,7 @@
 
 static const struct bh_flag flags[] = {BH_CONNECTION_FLAGS};
 
-static const struct bh_syntax syntax = {
+const struct bh_syntax bh_reload_syntax = {
     "reload",
     "[FLAG]...",
     "Makes a running server read its preset file, its folder of models and the models' files "
@@ -74,7 +74,7 @@ int bh_command_reload(int argc, char **argv)
     struct bh_error error;
     struct bh_arguments arguments;
     struct bh_connection connection = {0};
-    bool good = bh_arguments_parse(&arguments, &syntax, argc, argv, &error) &&
+    bool good = bh_arguments_parse(&arguments, &bh_reload_syntax, argc, argv, &error) &&
                 bh_connection_open(&connection, &arguments, &error) && reload(&connection, &error);
     bh_connection_close(&connection);
     bh_arguments_release(&arguments);

@@ -29,7 +29,7 @@ static const struct bh_flag flags[] = {
     {"--timings", .target = "timings", .help = "Reports tokens and speed after each reply."},
 };
 
-static const struct bh_syntax syntax = {
+const struct bh_syntax bh_run_syntax = {
     "run",
     "[FLAG]... [PROMPT]...",
     "Answers a prompt, or what is piped in; with neither, it opens a chat. A lone `-` among the "
@@ -219,7 +219,7 @@ int bh_command_run(int argc, char **argv)
     struct bh_arguments arguments;
     struct bh_buffer prompt = {0};
     struct bh_conversation conversation = {.messages = json_array()};
-    bool good = bh_arguments_parse(&arguments, &syntax, argc, argv, &error) &&
+    bool good = bh_arguments_parse(&arguments, &bh_run_syntax, argc, argv, &error) &&
                 gather_prompt(&arguments, &prompt, &error) &&
                 connect_to_model(&conversation, &arguments, &error);
 

@@ -11,7 +11,7 @@ static const struct bh_flag flags[] = {
     {"--json", .target = "json", .help = "Prints all that the broker reports, as JSON."},
 };
 
-static const struct bh_syntax syntax = {
+const struct bh_syntax bh_status_syntax = {
     "status",
     "[FLAG]...",
     "Shows a running server's models, workers, queues, cache use and restarts.",
@@ -128,7 +128,7 @@ int bh_command_status(int argc, char **argv)
     struct bh_error error;
     struct bh_arguments arguments;
     struct bh_connection connection = {0};
-    bool connected = bh_arguments_parse(&arguments, &syntax, argc, argv, &error) &&
+    bool connected = bh_arguments_parse(&arguments, &bh_status_syntax, argc, argv, &error) &&
                      bh_connection_open(&connection, &arguments, &error);
     json_t *status = connected ? bh_connection_status(&connection, &error) : NULL;
     int result = status ? EXIT_SUCCESS : bh_command_fail(&error);

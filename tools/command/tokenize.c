@@ -22,7 +22,7 @@ static const struct bh_flag flags[] = {
     {"--log-disable", .target = "log_disable", .help = "No effect: only errors are logged."},
 };
 
-static const struct bh_syntax syntax = {
+const struct bh_syntax bh_tokenize_syntax = {
     "tokenize",
     "-m PATH (-p TEXT | -f PATH | --stdin) [FLAG]...",
     "Prints the tokens of a text.",
@@ -112,8 +112,8 @@ int bh_command_tokenize(int argc, char **argv)
 {
     struct bh_arguments arguments = {0};
     struct bh_error error = {0};
-    bool is_done =
-        bh_arguments_parse(&arguments, &syntax, argc, argv, &error) && run(arguments.own, &error);
+    bool is_done = bh_arguments_parse(&arguments, &bh_tokenize_syntax, argc, argv, &error) &&
+                   run(arguments.own, &error);
     bh_arguments_release(&arguments);
     return is_done ? EXIT_SUCCESS : bh_command_fail(&error);
 }

@@ -27,7 +27,7 @@ static const struct bh_flag flags[] = {
     {"--json", .target = "json", .help = "Prints the results as JSON."},
 };
 
-static const struct bh_syntax syntax = {
+const struct bh_syntax bh_bench_syntax = {
     "bench",
     "-m MODEL [FLAG]...",
     "Times a prompt and a reply through a broker of its own, and gives each beside the limit that "
@@ -184,7 +184,7 @@ int bh_command_bench(int argc, char **argv)
 {
     struct bh_error error;
     struct bench bench = {0};
-    bool good = bh_arguments_parse(&bench.arguments, &syntax, argc, argv, &error) &&
+    bool good = bh_arguments_parse(&bench.arguments, &bh_bench_syntax, argc, argv, &error) &&
                 choose_lines(&bench, &error) && open_model(&bench, &error) &&
                 run_lines(&bench, &error) &&
                 bh_limits_measure(bench.threads, &bench.limits, &error);
