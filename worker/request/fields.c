@@ -394,6 +394,8 @@ static const struct field fields[] = {
      "\"xtc\", \"temperature\"]"},
     {"logit_bias", read_biases, 0, "[]"},
 
+    {FIELD(draft_lookup, read_boolean)},
+
     {FIELD(logprobs, read_integer), "null", 0, 1024},
     {FIELD(post_sampling_probs, read_boolean), "false"},
     {FIELD(echo, read_boolean)},
@@ -482,7 +484,7 @@ bool bh_request_read(struct bh_request *request, struct bh_slice body, struct bh
     if (!json_is_object(request->body))
         return bh_fail(error, BH_ERROR_INVALID, "a request's body must be a map");
     request->parse_special = request->add_generation_prompt = request->prefill = true;
-    request->parallel_tool_calls = true;
+    request->parallel_tool_calls = request->draft_lookup = true;
     request->logprobs = -1;
     request->normalize = 2;
     request->in_effect = json_object();

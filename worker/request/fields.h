@@ -91,6 +91,7 @@ struct bh_request {
     bool timings_per_token;
     bool truncate;
     bool accept_rows;
+    bool draft_lookup;
 };
 
 BH_MUST_USE bool bh_request_read(struct bh_request *request, struct bh_slice body,

@@ -315,6 +315,30 @@ json_t *bh_convert_logit_bias(json_t *value, struct bh_error *error)
     return json_pack("[[Io]]", (json_int_t)token, bans ? json_false() : json_real(bias));
 }
 
+json_t *bh_convert_draft_types(json_t *value, struct bh_error *error)
+{
+    static const char *const lookups[] = {"ngram-simple", "ngram-map-k", "ngram-map-k4v",
+                                          "ngram-mod", "ngram-cache"};
+    bool has_lookup = false;
+    struct bh_slice word;
+    for (const char *list = json_string_value(value); bh_next_word(&list, ", ", &word);) {
+        bool is_lookup = false;
+        for (size_t at = 0; at < BH_COUNT(lookups); at++)
+            is_lookup |= bh_slice_is(word, lookups[at]);
+        has_lookup |= is_lookup;
+        if (is_lookup || bh_slice_is(word, "none") || bh_slice_is(word, "draft-simple"))
+            continue;
+        if (strncmp(word.data, "draft-", strlen("draft-")) != 0)
+            return reject(word.data, "none, draft-simple or a type such as ngram-simple", error);
+        bh_fail(error, BH_ERROR_UNSUPPORTED,
+                "drafting heads such as %.*s are not run; use ngram-simple, or a whole model with "
+                "-md",
+                (int)BH_MIN(word.size, 80), word.data);
+        return NULL;
+    }
+    return json_boolean(has_lookup);
+}
+
 json_t *bh_convert_cache_type(json_t *value, struct bh_error *error)
 {
     /* Each of ours, and the other types of llama-server that it stands in for. */

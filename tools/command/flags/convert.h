@@ -37,5 +37,6 @@ bh_flag_converter bh_convert_json_object; /* parses it */
 bh_flag_converter bh_convert_sampler_names;
 bh_flag_converter bh_convert_sampler_letters;
 bh_flag_converter bh_convert_logit_bias;
+bh_flag_converter bh_convert_draft_types; /* to whether lookup is among them */
 /* A type of the cache. For one that is missing, the error names the nearest. */
 bh_flag_converter bh_convert_cache_type;

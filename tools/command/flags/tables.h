@@ -19,6 +19,7 @@ extern const struct bh_flag_table bh_picture_flags;
 extern const struct bh_flag_table bh_rope_flags;
 extern const struct bh_flag_table bh_chat_flags;
 extern const struct bh_flag_table bh_sampling_flags;
+extern const struct bh_flag_table bh_speculation_flags;
 extern const struct bh_flag_table bh_network_flags;
 extern const struct bh_flag_table bh_supervision_flags;
 extern const struct bh_flag_table bh_catalog_flags;
