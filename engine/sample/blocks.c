@@ -80,6 +80,19 @@ bool bh_row_peaks(const float *logits, size_t size, float *peaks)
     return scan(whole_block(rest, size % BH_BLOCK, rest[0], padded), 1, peaks + whole) && finite;
 }
 
+FOR_EACH_CPU static bool is_below_infinity(const float *logits, size_t size)
+{
+    int32_t is_below = -1;
+    for (size_t at = 0; at < size; at++)
+        is_below &= -(logits[at] < INFINITY);
+    return is_below;
+}
+
+bool bh_row_is_below_infinity(const float *logits, size_t size)
+{
+    return is_below_infinity(logits, size);
+}
+
 float bh_block_peak(const float *logits, size_t size)
 {
     float peak = -INFINITY;

@@ -34,6 +34,8 @@ struct bh_moments bh_block_moments(const float *logits, size_t size, float peak)
  * logits are finite. The second leaves -INFINITY as it is. */
 bool bh_row_peaks(const float *logits, size_t size, float *peaks);
 void bh_row_scale(float *logits, size_t size, float factor);
+/* False for a NaN too. */
+bool bh_row_is_below_infinity(const float *logits, size_t size);
 
 static inline float bh_logit_limit(float logit)
 {

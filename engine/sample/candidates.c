@@ -79,16 +79,27 @@ static void find_peak(struct bh_candidates *set)
     set->peak = peak;
 }
 
-struct bh_candidates *bh_candidates_open(float *logits, size_t size)
+static struct bh_candidates *open_row(float *logits, size_t size, bool may_have_gaps)
 {
     struct bh_candidates *set = set_of_thread(size);
     set->logits = logits;
     set->listed = false;
     set->count = 0;
-    if (!bh_row_peaks(logits, size, set->peaks))
+    if (!bh_row_peaks(logits, size, set->peaks) &&
+        !(may_have_gaps && bh_row_is_below_infinity(logits, size)))
         return NULL;
     find_peak(set);
-    return set;
+    return set->peak > -INFINITY ? set : NULL;
+}
+
+struct bh_candidates *bh_candidates_open(float *logits, size_t size)
+{
+    return open_row(logits, size, false);
+}
+
+struct bh_candidates *bh_candidates_open_best(float *logits, size_t size)
+{
+    return open_row(logits, size, true);
 }
 
 void bh_candidates_rescan(struct bh_candidates *set)

@@ -40,6 +40,8 @@ struct bh_candidates {
 /* Returns the calling thread's one set, now holding all `size` tokens, or NULL if a logit is not
  * finite. Only a thread's first call allocates. The set's functions may change the logits. */
 struct bh_candidates *bh_candidates_open(float *logits, size_t size);
+/* The same for a row in which all logits but one may be -INFINITY. */
+struct bh_candidates *bh_candidates_open_best(float *logits, size_t size);
 
 /* Changes to a few logits go between these two calls. A token that is out must stay out. */
 void bh_candidates_begin_changes(struct bh_candidates *set);

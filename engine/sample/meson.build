@@ -1,6 +1,6 @@
 # The two flags let loops with comparisons vectorize. Neither changes a result.
 sample_library = static_library(
-  'sample', 'blocks.c', 'candidates.c', 'penalties.c', 'sampler.c',
+  'sample', 'blocks.c', 'candidates.c', 'depth.c', 'penalties.c', 'sampler.c',
   c_args: ['-ftree-vectorize', '-fno-trapping-math'],
   dependencies: [base, math, threads],
 )

@@ -11,9 +11,6 @@ enum {
     MIROSTAT_ESTIMATE_TOKENS = 100,
 };
 
-/* At or below this temperature, only the likeliest token is left. */
-static const double coldest = 1e-6;
-
 /* How far below its start a search for probability mass looks, in turn. */
 static const float search_depths[] = {3, 6, 9, 12, 15, 20, INFINITY};
 
@@ -145,7 +142,7 @@ static void run_xtc(struct run *run)
 
 static void set_temperature(struct bh_candidates *set, double temperature)
 {
-    if (temperature <= coldest)
+    if (temperature <= BH_COLDEST)
         keep_best(set, 1);
     else if (temperature != 1)
         bh_candidates_scale(set, (float)(1 / temperature));

@@ -28,6 +28,9 @@ enum {
     BH_MOST_STAGES = 32
 };
 
+/* At or below this temperature, only the likeliest token is left. */
+#define BH_COLDEST 1e-6
+
 /* Takes any of llama-server's spellings, or its letter. BH_STAGE_COUNT if there is none such. */
 enum bh_stage bh_stage_from_name(struct bh_slice name);
 
@@ -87,3 +90,8 @@ struct bh_sampler_step {
  * *chosen was drawn from. */
 bool bh_sampler_choose(const struct bh_sampler *sampler, struct bh_sampler_step *step,
                        struct bh_candidates *set, struct bh_candidate *chosen);
+
+/* Whether this step and so many later ones, whatever they choose, are sure to come out the same
+ * from only the `depth` largest logits of each row. `depth` is at most 128. */
+bool bh_sampler_stays_within(const struct bh_sampler *sampler, const struct bh_sampler_step *step,
+                             size_t later_steps, size_t depth);

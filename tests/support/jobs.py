@@ -61,6 +61,7 @@ class Step:
 @dataclass
 class Run:
     steps: list[Step]
+    hidden_rows: int = 0  # of logits, which had only their best
 
     @property
     def events(self) -> list[Map]:
@@ -99,7 +100,7 @@ class Jobs:
         assert self.process.returncode == 0
 
     def run(self, body: Any, *scripts: Script, **options: Any) -> Run:
-        """Options: model, context, settings, record, width, and chunk, cached and recomputed."""
+        """Options: model, context, settings, record, width, hide, chunk, cached, recomputed."""
         case = {"model": self.model, "context": 4096, "settings": {}, "chunk": 1 << 20}
         case |= {"width": len(TOKENS), "body": msgpack.packb(body), **options}
         case |= {"model": str(case["model"]), "scripts": [list(script) for script in scripts]}
@@ -120,7 +121,8 @@ class Jobs:
                     step.get("choice", {}),
                 )
                 for step in result["steps"]
-            ]
+            ],
+            result["hidden_rows"],
         )
 
     def result(self, body: Map, **options: Any) -> Map:

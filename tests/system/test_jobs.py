@@ -263,3 +263,23 @@ def test_a_call_can_be_forced_under_each_published_template(jobs, shared):
         ((name, arguments),) = calls_of(run)
         assert (name, set(arguments)) == ("sun", {"city", "days"}), path.name
         assert run.finish["reason"] == "tool_calls", path.name
+
+
+@pytest.mark.parametrize(
+    ("fields", "suffice"),
+    [
+        ({}, True),
+        ({"temperature": 0, "top_k": 0, "repeat_penalty": 1.5, "repeat_last_n": 50}, True),
+        ({"logprobs": 100, "post_sampling_probs": True}, True),
+        ({"logprobs": 0}, False),
+        ({"logprobs": 1, "post_sampling_probs": True, "reasoning_budget": 3}, False),
+        ({"logit_bias": [[65, 3]]}, False),
+        ({"grammar": "root ::= [a-c]+"}, False),
+        ({"top_k": 0}, False),
+    ],
+)
+def test_a_gpu_may_return_only_the_best_logits_where_no_others_matter(jobs, fields, suffice):
+    body = {"prompts": ["one"], "seed": 3, "max_tokens": 80, **NO_END, **fields}
+    run = jobs.run(body, hide=1)
+    assert run.hidden_rows == (80 if suffice else 0)
+    assert run.events == jobs.run(body).events

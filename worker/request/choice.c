@@ -93,10 +93,28 @@ static void apply_prompt_work(struct bh_generation *reply, const uint64_t *value
         echo_next(reply, NULL);
 }
 
+bool bh_generation_best_suffice(const struct bh_generation *reply, uint32_t rows)
+{
+    const struct bh_request *request = reply->rules->request;
+    const struct bh_choice *choice = &reply->choice;
+    /* The prompt's tokens, and those that end reasoning, are scored wherever they rank. */
+    bool scores_all = request->logprobs >= 0 &&
+                      (!request->post_sampling_probs || request->reasoning_budget >= 0 ||
+                       choice->wanted + 1 < choice->count);
+    /* Logits that stand for no token may be among the largest. */
+    uint32_t padding =
+        request->intake->facts->vocabulary_size - (uint32_t)request->intake->token_count;
+    return !reply->matcher && !scores_all && padding < BH_MOST_BEST &&
+           bh_sampler_stays_within(&reply->rules->sampler,
+                                   &(struct bh_sampler_step){choice->tokens, choice->count},
+                                   rows - 1, BH_MOST_BEST - padding);
+}
+
 void bh_generation_note_work(struct bh_generation *reply, const struct bh_choice_work *work)
 {
     if (reply->choice.finished)
         return;
+    reply->best_only = work->best_only;
     if (work->recomputed) {
         reply->timings.recomputed += work->recomputed;
         record(reply, (struct bh_entry){BH_ENTRY_RECOMPUTED, .values = {work->recomputed}});
@@ -346,8 +364,9 @@ bool bh_generation_advance(struct bh_generation *reply, float *logits, struct bh
 {
     struct bh_choice *choice = &reply->choice;
     BH_ASSERT(!choice->finished);
+    size_t size = (size_t)reply->rules->request->intake->token_count;
     struct bh_candidates *set =
-        bh_candidates_open(logits, (size_t)reply->rules->request->intake->token_count);
+        reply->best_only ? bh_candidates_open_best(logits, size) : bh_candidates_open(logits, size);
     if (!set)
         return bh_fail(error, BH_ERROR_SYSTEM,
                        "the model's logits are not finite numbers (NaN or infinity); its file may "

@@ -14,6 +14,7 @@ struct bh_generation {
     bh_placed_pictures pictures; /* likewise */
     uint32_t echoed;             /* tokens of the prompt */
 
+    bool best_only; /* of the step at hand */
     float mu;
     struct bh_matcher *matcher; /* may be NULL */
     uint64_t reasoning_tokens;
@@ -36,6 +37,7 @@ void bh_generation_open(struct bh_generation *reply, uint32_t index, const struc
 /* Accepts all zeros. */
 void bh_generation_release(struct bh_generation *reply);
 
+bool bh_generation_best_suffice(const struct bh_generation *reply, uint32_t rows);
 void bh_generation_note_work(struct bh_generation *reply, const struct bh_choice_work *work);
 BH_MUST_USE bool bh_generation_advance(struct bh_generation *reply, float *logits,
                                        struct bh_error *error);

@@ -238,6 +238,11 @@ const struct bh_choice *bh_job_choice(const struct bh_job *job, uint32_t index)
     return job->embedder.count ? &job->embedder.inputs[index].choice : &job->replies[index].choice;
 }
 
+bool bh_job_best_suffice(const struct bh_job *job, uint32_t index, uint32_t rows)
+{
+    return job->reply_count && bh_generation_best_suffice(&job->replies[index], rows);
+}
+
 void bh_job_note_work(struct bh_job *job, uint32_t index, const struct bh_choice_work *work)
 {
     if (job->reply_count)

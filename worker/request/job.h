@@ -79,6 +79,9 @@ void bh_job_destroy(struct bh_job *job);
 uint32_t bh_job_choice_count(const struct bh_job *job);
 const struct bh_choice *bh_job_choice(const struct bh_job *job, uint32_t index);
 
+/* Whether the choice's next `rows` rows of logits matter only in their BH_MOST_BEST largest. */
+bool bh_job_best_suffice(const struct bh_job *job, uint32_t index, uint32_t rows);
+
 /* How a choice's tokens came to be in pages, since the last such call. */
 struct bh_choice_work {
     uint32_t reached;    /* the leading tokens that are in pages now */
@@ -86,6 +89,7 @@ struct bh_choice_work {
     uint32_t computed;   /* run through the model */
     uint32_t recomputed; /* of the latter, those that a worker had computed before it died */
     double seconds;      /* that the step took */
+    bool best_only;      /* its logits are as struct bh_sequence's `best_suffice` allows */
 };
 
 /* Call after each step that the choice was in, before bh_job_advance(). */

@@ -79,6 +79,8 @@ static void build_batch(struct bh_scheduler *scheduler)
         };
         uint32_t results = bh_task_results(task, task->chain.length + task->rows);
         *(task->choice->embeds ? &sequence->hidden_count : &sequence->logit_count) = results;
+        sequence->best_suffice = sequence->logit_count > 0 &&
+                                 bh_job_best_suffice(task->request->job, task->index, results);
         for (int group = 0; group < BH_PAGE_GROUPS; group++)
             if (scheduler->facts->page_bytes[group])
                 sequence->page_table[group] = add_page_table(step, task, group);
@@ -121,7 +123,8 @@ static void announce(struct bh_scheduler *scheduler)
     status->step_count = step->request_count;
 }
 
-static void note_work(struct bh_scheduler *scheduler, struct bh_task *task, double seconds)
+static void note_work(struct bh_scheduler *scheduler, struct bh_task *task,
+                      const struct bh_sequence *sequence, double seconds)
 {
     uint32_t start = task->chain.length;
     uint32_t end = start + task->rows;
@@ -134,6 +137,7 @@ static void note_work(struct bh_scheduler *scheduler, struct bh_task *task, doub
         .computed = task->rows,
         .recomputed = known_end > first_new ? known_end - first_new : 0,
         .seconds = seconds + task->picture_seconds,
+        .best_only = sequence->best_suffice,
     };
     bh_job_note_work(task->request->job, task->index, &work);
     task->unreported = 0;
@@ -232,7 +236,7 @@ bool bh_step_run(struct bh_scheduler *scheduler, struct bh_error *error)
     double seconds = bh_now() - began;
     status->steps++;
     for (uint32_t at = 0; at < count; at++)
-        note_work(scheduler, step->parts[at].task, seconds);
+        note_work(scheduler, step->parts[at].task, &step->sequences[at], seconds);
     if (count > 1)
         bh_engine_parallel(scheduler->options.engine, count, advance, step);
     else

@@ -6,6 +6,7 @@
 
 #include "base/check.h"
 #include "base/log.h"
+#include "engine/sample/candidates.h"
 #include "engine/sample/random.h"
 #include "ipc/body.h"
 #include "worker/request/job.h"
@@ -18,6 +19,7 @@ struct run {
     float *logits;
     uint32_t *reached; /* by each choice */
     uint32_t *sampled; /* by each choice, in this run */
+    int hidden_rows;
     json_t *steps;
     struct bh_error error;
 };
@@ -61,8 +63,22 @@ static bool take_output(struct run *run)
     return last;
 }
 
+/* As a GPU does. */
+static void hide_all_but_the_best(struct run *run)
+{
+    struct bh_candidates *set = bh_candidates_open(run->logits, run->width);
+    if (!set)
+        return;
+    size_t count = bh_candidates_rank_best(set, BH_MOST_BEST);
+    for (uint32_t id = 0; id < run->width; id++)
+        run->logits[id] = -INFINITY;
+    for (size_t at = 0; at < count; at++)
+        run->logits[set->list[at].id] = set->list[at].logit;
+    run->hidden_rows++;
+}
+
 /* Noise that depends on the context, as a model's logits do, and the script's token above it. */
-static bool advance(struct run *run, uint32_t index)
+static bool advance(struct run *run, uint32_t index, bool best_only)
 {
     const struct bh_choice *choice = bh_job_choice(run->job, index);
     struct bh_random_key key = {0};
@@ -76,6 +92,8 @@ static bool advance(struct run *run, uint32_t index)
         if (token)
             run->logits[json_integer_value(token)] = json_is_null(token) ? NAN : 50;
     }
+    if (best_only)
+        hide_all_but_the_best(run);
     return bh_job_advance(run->job, index, run->logits, &run->error);
 }
 
@@ -91,9 +109,11 @@ static bool step(struct run *run, uint32_t index)
     }
     work.computed = BH_MIN(number(run->test, "chunk"), choice->count - *reached - work.cached);
     work.reached = *reached += work.cached + work.computed;
+    work.best_only = number(run->test, "hide") && *reached > choice->wanted &&
+                     bh_job_best_suffice(run->job, index, *reached - choice->wanted);
     bh_job_note_work(run->job, index, &work);
     while (!choice->finished && choice->wanted < *reached) {
-        if (!advance(run, index))
+        if (!advance(run, index, work.best_only))
             return false;
         *reached = BH_MIN(*reached, choice->unchanged);
     }
@@ -132,7 +152,7 @@ static json_t *run_case(json_t *test)
             bh_job_create(intake, bh_text_of(json_object_get(test, "body")),
                           bh_text_of(json_object_get(test, "record")), NULL, &details, &run.error);
     bool done = run.job && run_job(&run);
-    json_t *result = json_pack("{so}", "steps", run.steps);
+    json_t *result = json_pack("{sosi}", "steps", run.steps, "hidden_rows", run.hidden_rows);
     if (!done)
         json_object_set_new(result, "error",
                             json_pack("{ssssssso}", "code", bh_error_code_name(run.error.code),

@@ -83,6 +83,12 @@ const struct bh_choice *bh_job_choice(const struct bh_job *job, uint32_t index)
     return &job->choices[index].choice;
 }
 
+bool bh_job_best_suffice(const struct bh_job *job, uint32_t index, uint32_t rows)
+{
+    assert_true(index < job->request.choices && rows > 0);
+    return false;
+}
+
 void bh_job_note_work(struct bh_job *job, uint32_t index, const struct bh_choice_work *work)
 {
     struct fake_choice *fake = &job->choices[index];
