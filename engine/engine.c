@@ -12,8 +12,7 @@
 #include "engine/patches.h"
 #include "engine/projector.h"
 
-/* Multiply-adds for each thread between looks at the clock: about ten milliseconds. */
-static const double slice_work = 5e8;
+static const double slice_seconds = 0.01; /* between looks at the clock */
 
 struct part {
     const struct bh_source *source;
@@ -273,7 +272,7 @@ bool bh_engine_advance(struct bh_engine *engine, enum bh_engine_part part, doubl
     struct bh_backend *backend = engine->parts[part].backend;
     double deadline = bh_now() + seconds;
     do {
-        if (!backend->advance(backend, slice_work * engine->device.threads, result, error))
+        if (!backend->advance(backend, slice_seconds * backend->work_per_second, result, error))
             return false;
     } while (!*result && bh_now() < deadline);
     return true;

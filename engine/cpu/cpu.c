@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "engine/cpu/ops.h"
+#include "engine/plan/uses.h"
 
 enum {
     NUMERICS_VERSION = 1,
@@ -15,6 +16,8 @@ enum {
     WORK_PER_FLOAT = 32,    /* multiply-adds that take as long as a small op does for one output */
     SLICE_ROWS = 48,        /* fills the tiles of every product */
 };
+
+static const double work_per_thread = 5e10; /* multiply-adds a second */
 
 static const struct bh_cpu_op *const ops[BH_OP_KINDS] = {
     [BH_OP_EMBED] = &bh_cpu_embed,         [BH_OP_SELECT] = &bh_cpu_select,
@@ -172,6 +175,24 @@ static bool advance(struct bh_backend *backend, double work, float **logits, str
     return true;
 }
 
+static void run_whole_op(struct bh_backend *backend, size_t index)
+{
+    struct bh_cpu *cpu = (struct bh_cpu *)backend;
+    cpu->op_index = index;
+    run_op(cpu, bh_cpu_row_count(cpu, &cpu->plan->ops.items[index]));
+}
+
+static const struct bh_packing *packing(struct bh_backend *backend, const struct bh_matrix *matrix)
+{
+    return &((struct bh_cpu *)backend)->matrices[matrix->index].packing;
+}
+
+static const uint8_t *panel(struct bh_backend *backend, const struct bh_matrix *matrix, size_t part,
+                            size_t index, uint8_t *scratch)
+{
+    return bh_cpu_panel((struct bh_cpu *)backend, matrix, part, index, scratch);
+}
+
 static float *hidden(struct bh_backend *backend)
 {
     const struct bh_cpu *cpu = (struct bh_cpu *)backend;
@@ -223,9 +244,11 @@ static void destroy(struct bh_backend *backend)
 
 static bool lay_out_pages(struct bh_cpu *cpu, struct bh_error *error)
 {
-    for (size_t index = 0; index < cpu->plan->slots.count; index++) {
-        const struct bh_cache_slot *slot = cpu->plan->slots.items[index];
-        struct bh_slot_layout *layout = &cpu->slots[index];
+    for (size_t index = 0; index < cpu->plan->ops.count; index++) {
+        const struct bh_cache_slot *slot = bh_op_slot(&cpu->plan->ops.items[index]);
+        if (!slot || cpu->slots[slot->index].slot || !bh_cpu_runs(cpu, index))
+            continue;
+        struct bh_slot_layout *layout = &cpu->slots[slot->index];
         enum bh_type key_type = slot->transient ? BH_TYPE_F16 : cpu->options.key_type;
         enum bh_type value_type = slot->transient ? BH_TYPE_F16 : cpu->options.value_type;
         if (!bh_slot_layout_init(layout, slot, key_type, value_type, error))
@@ -248,7 +271,7 @@ static bool map_scratch(struct bh_cpu *cpu, struct bh_error *error)
         const struct bh_op *op = &cpu->plan->ops.items[index];
         struct bh_carver shared = {0};
         struct bh_carver each_thread = {0};
-        if (ops[op->kind]->reserve)
+        if (ops[op->kind]->reserve && bh_cpu_runs(cpu, index))
             ops[op->kind]->reserve(cpu, op, &shared, &each_thread);
         shared_bytes = BH_MAX(shared_bytes, shared.used);
         cpu->thread_scratch_bytes = BH_MAX(cpu->thread_scratch_bytes, each_thread.used);
@@ -268,7 +291,7 @@ static bool map_scratch(struct bh_cpu *cpu, struct bh_error *error)
                        cpu->transient_pages.stride ? "-c and -ub" : "-ub");
     madvise(memory, bytes, MADV_HUGEPAGE);
     cpu->backend.scratch_bytes = bytes;
-    cpu->arena = memory;
+    cpu->arena = cpu->backend.arena = memory;
     cpu->shared_scratch = (uint8_t *)memory + arena_bytes;
     cpu->thread_scratch = cpu->shared_scratch + shared_bytes;
     cpu->transient_pages.base = cpu->thread_scratch + threads_bytes;
@@ -283,6 +306,7 @@ struct bh_backend *bh_cpu_create(const struct bh_plan *plan,
     cpu->backend = (struct bh_backend){
         .kernels = kernels->name,
         .numerics_version = NUMERICS_VERSION,
+        .work_per_second = work_per_thread * options->threads,
         .pack = pack,
         .attach = attach,
         .step = step,
@@ -291,6 +315,9 @@ struct bh_backend *bh_cpu_create(const struct bh_plan *plan,
         .hidden = hidden,
         .parallel = parallel,
         .destroy = destroy,
+        .run_op = run_whole_op,
+        .packing = packing,
+        .panel = panel,
     };
     cpu->plan = plan;
     cpu->options = *options;

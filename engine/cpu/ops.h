@@ -59,6 +59,11 @@ static inline struct bh_carver bh_cpu_thread_carver(const struct bh_cpu *cpu, in
     return (struct bh_carver){cpu->thread_scratch + (size_t)thread * cpu->thread_scratch_bytes};
 }
 
+static inline bool bh_cpu_runs(const struct bh_cpu *cpu, size_t op_index)
+{
+    return !cpu->options.op_devices || cpu->options.op_devices[op_index] == 0;
+}
+
 /* NULL for no value. */
 static inline float *bh_cpu_row(const struct bh_cpu *cpu, struct bh_value value, size_t row)
 {
@@ -73,10 +78,7 @@ static inline size_t bh_cpu_stride(const struct bh_cpu *cpu, struct bh_value val
 
 static inline size_t bh_cpu_row_count(const struct bh_cpu *cpu, const struct bh_op *op)
 {
-    const struct bh_plan_buffer *buffer = &cpu->plan->buffers.items[op->output.buffer];
-    if (!buffer->logit_rows)
-        return cpu->batch->row_count;
-    return (size_t)cpu->batch->logit_count + (buffer->hidden_rows ? cpu->batch->hidden_count : 0);
+    return bh_plan_rows(&cpu->plan->buffers.items[op->output.buffer], cpu->batch);
 }
 
 static inline size_t bh_cpu_max_rows(const struct bh_cpu *cpu, const struct bh_op *op)

@@ -3,54 +3,44 @@
  * file, so that its unused rows take no memory. */
 #include "base/check.h"
 #include "engine/cpu/ops.h"
+#include "engine/plan/uses.h"
 
 enum {
     PACKED_BETWEEN_EVICTIONS = 32 << 20
 };
 
-static const uint8_t *stored_row(const struct bh_matrix *matrix, size_t part, size_t row)
+static void plan_matrix(struct bh_cpu *cpu, const struct bh_matrix *matrix)
 {
-    size_t row_bytes = bh_type_bytes(matrix->type, matrix->columns);
-    if (matrix->parts)
-        return (const uint8_t *)matrix->parts[part] + row * row_bytes;
-    return (const uint8_t *)matrix->data + (part * matrix->part_rows + row) * row_bytes;
+    struct bh_packing packing = bh_matrix_packing(matrix, cpu->options.quantize);
+    packing.code_flip = cpu->kernels.multipliers[packing.packed].code_flip;
+    struct bh_cpu_matrix *kept = &cpu->matrices[matrix->index];
+    *kept = (struct bh_cpu_matrix){
+        .packing = packing,
+        .panel_bytes = bh_panel_bytes(packing.packed, matrix->columns),
+        .panel_count = bh_matrix_panels(matrix),
+        .is_packed = !cpu->options.no_repack,
+        .offset = cpu->backend.packed_bytes,
+    };
+    if (kept->is_packed)
+        cpu->backend.packed_bytes +=
+            bh_round_up(matrix->count * kept->panel_count * kept->panel_bytes, BH_LINE_BYTES);
+    else
+        cpu->backend.mapped_bytes +=
+            matrix->count * matrix->rows * bh_type_bytes(matrix->type, matrix->columns);
 }
 
 void bh_cpu_plan_weights(struct bh_cpu *cpu)
 {
-    for (size_t index = 0; index < cpu->plan->matrices.count; index++) {
-        const struct bh_matrix *matrix = cpu->plan->matrices.items[index];
-        if (!matrix->multiplied)
+    for (size_t index = 0; index < cpu->plan->ops.count; index++) {
+        const struct bh_op *op = &cpu->plan->ops.items[index];
+        if (op->kind == BH_OP_EMBED || !bh_cpu_runs(cpu, index))
             continue;
-        enum bh_type type = matrix->type;
-        if (cpu->options.quantize && !matrix->exact && !bh_type_info(type)->decode &&
-            matrix->columns % bh_type_info(BH_TYPE_Q8_0)->block_size == 0)
-            type = BH_TYPE_Q8_0;
-
-        struct bh_cpu_matrix *kept = &cpu->matrices[index];
-        *kept = (struct bh_cpu_matrix){
-            .packing = {matrix->type, type, matrix->columns,
-                        cpu->kernels.multipliers[type].code_flip},
-            .panel_bytes = bh_panel_bytes(type, matrix->columns),
-            .panel_count = bh_divide_up(matrix->rows, BH_PANEL_ROWS),
-            .is_packed = !cpu->options.no_repack,
-            .offset = cpu->backend.packed_bytes,
-        };
-        if (kept->is_packed)
-            cpu->backend.packed_bytes +=
-                bh_round_up(matrix->count * kept->panel_count * kept->panel_bytes, BH_LINE_BYTES);
-        else
-            cpu->backend.mapped_bytes +=
-                matrix->count * matrix->rows * bh_type_bytes(matrix->type, matrix->columns);
+        const struct bh_matrix *matrices[BH_MATMUL_MATRICES];
+        size_t count = bh_op_matrices(op, matrices);
+        for (size_t at = 0; at < count; at++)
+            if (cpu->matrices[matrices[at]->index].panel_count == 0)
+                plan_matrix(cpu, matrices[at]);
     }
-}
-
-static void pack_panel(const struct bh_cpu_matrix *kept, const struct bh_matrix *matrix,
-                       size_t part, size_t panel, uint8_t *packed)
-{
-    size_t row = panel * BH_PANEL_ROWS;
-    bh_panel_pack(&kept->packing, stored_row(matrix, part, row),
-                  BH_MIN(matrix->rows - row, BH_PANEL_ROWS), packed);
 }
 
 const uint8_t *bh_cpu_panel(const struct bh_cpu *cpu, const struct bh_matrix *matrix, size_t part,
@@ -58,7 +48,7 @@ const uint8_t *bh_cpu_panel(const struct bh_cpu *cpu, const struct bh_matrix *ma
 {
     const struct bh_cpu_matrix *kept = &cpu->matrices[matrix->index];
     if (!kept->is_packed) {
-        pack_panel(kept, matrix, part, panel, scratch);
+        bh_matrix_pack_panel(matrix, &kept->packing, part, panel, scratch);
         return scratch;
     }
     return (const uint8_t *)cpu->memory.packed + kept->offset +
@@ -78,15 +68,16 @@ static void pack_task(void *context, size_t index, int thread)
     const struct packing_work *work = context;
     const struct bh_cpu_matrix *kept = work->kept;
     index += work->first;
-    pack_panel(kept, work->matrix, index / kept->panel_count, index % kept->panel_count,
-               work->packed + kept->offset + index * kept->panel_bytes);
+    bh_matrix_pack_panel(work->matrix, &kept->packing, index / kept->panel_count,
+                         index % kept->panel_count,
+                         work->packed + kept->offset + index * kept->panel_bytes);
 }
 
 static void evict(const struct bh_source *source, const struct bh_matrix *matrix)
 {
     size_t bytes = matrix->rows * bh_type_bytes(matrix->type, matrix->columns);
     for (size_t part = 0; part < matrix->count; part++)
-        bh_source_evict(source, stored_row(matrix, part, 0), bytes);
+        bh_source_evict(source, bh_matrix_row(matrix, part, 0), bytes);
 }
 
 /* The file's pages are let go as it proceeds, so the weights are never in memory twice. */
@@ -129,13 +120,13 @@ static void embed_row(const struct bh_cpu *cpu, const void *context, size_t row,
         return;
     size_t token = table_row(cpu, &op->embed, row);
     BH_ASSERT(token < table->rows);
-    if (table->multiplied) {
+    if (cpu->matrices[table->index].panel_count > 0) {
         const uint8_t *panel = bh_cpu_panel(cpu, table, 0, token / BH_PANEL_ROWS,
                                             bh_cpu_thread_carver(cpu, thread).memory);
         bh_panel_read_row(&cpu->matrices[table->index].packing, panel, token % BH_PANEL_ROWS,
                           output);
     } else {
-        bh_type_to_floats(table->type, stored_row(table, 0, token), output, table->columns);
+        bh_type_to_floats(table->type, bh_matrix_row(table, 0, token), output, table->columns);
     }
     cpu->kernels.scale(output, op->embed.scale, NULL, output, table->columns);
 }

@@ -51,6 +51,7 @@ struct bh_value bh_block_embed(struct bh_model *model, bool scale_by_root_of_wid
 bool bh_model_next_layer(struct bh_model *model)
 {
     model->layer++;
+    model->builder->stage++;
     if (model->builder->failed || (size_t)model->layer >= model->layer_count)
         model->layer = BH_NO_LAYER;
     return model->layer != BH_NO_LAYER;

@@ -188,6 +188,7 @@ static struct bh_matrix *fetch_matrices(struct bh_model *model, const char *name
     if (tensor) {
         matrix.data = tensor->data;
         matrix.type = tensor->type;
+        matrix.name = tensor->name;
     }
     return bh_add_matrix(model->builder, matrix);
 }
@@ -225,6 +226,9 @@ struct bh_matrix *bh_model_experts(struct bh_model *model, const char *name, siz
 
     const void **parts = bh_arena_allocate(&model->builder->plan->arena, count, sizeof *parts);
     struct bh_matrix matrix = {.columns = columns, .rows = rows, .count = count, .parts = parts};
+    struct name *whole = bh_arena_allocate(&model->builder->plan->arena, 1, sizeof *whole);
+    *whole = tensor_name(model, stem.text, ".weight");
+    matrix.name = whole->text;
     for (size_t part = 0; part < count; part++) {
         char suffix[32];
         snprintf(suffix, sizeof suffix, ".%zu.weight", part);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "engine/format/panel.h"
 #include "engine/format/source.h"
 #include "engine/plan/memory.h"
 #include "engine/plan/plan.h"
@@ -18,6 +19,8 @@ struct bh_backend_options {
     /* Another plan's back end on this device, whose threads to use, and which outlives this one.
      * May be NULL. */
     struct bh_backend *sibling;
+    /* [ops]: the CPU's are those with a 0, and it keeps only what they use. NULL is all zeros. */
+    const uint8_t *op_devices;
 };
 
 /* The first member of each back end's own structure. */
@@ -29,6 +32,7 @@ struct bh_backend {
     size_t packed_bytes;
     size_t mapped_bytes;
     size_t scratch_bytes;
+    double work_per_second; /* multiply-adds, roughly */
 
     /* `source`, if not NULL, is told which of its bytes are no longer needed. */
     void (*pack)(struct bh_backend *backend, void *packed, const struct bh_source *source);
@@ -45,4 +49,13 @@ struct bh_backend {
     void (*parallel)(struct bh_backend *backend, size_t count,
                      void (*task)(void *context, size_t index), void *context);
     void (*destroy)(struct bh_backend *backend);
+
+    /* The rest is the CPU's alone, for one who shares a plan between it and GPUs. */
+    float *arena;
+    /* After start(), runs one op for all its rows. */
+    void (*run_op)(struct bh_backend *backend, size_t index);
+    /* A matrix that it multiplies. A panel that is not kept packed is made in `scratch`. */
+    const struct bh_packing *(*packing)(struct bh_backend *backend, const struct bh_matrix *matrix);
+    const uint8_t *(*panel)(struct bh_backend *backend, const struct bh_matrix *matrix, size_t part,
+                            size_t panel, uint8_t *scratch);
 };

@@ -72,6 +72,7 @@ static struct bh_value append(struct bh_builder *builder, struct bh_op op, size_
         (struct bh_value){.buffer = (uint32_t)plan->buffers.count, .width = (uint32_t)width};
     BH_LIST_PUSH(&plan->buffers,
                  (struct bh_plan_buffer){(uint32_t)bh_round_up(width, LINE_FLOATS), logit_rows});
+    op.stage = builder->stage;
     BH_LIST_PUSH(&plan->ops, op);
     return op.output;
 }

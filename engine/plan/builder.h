@@ -16,6 +16,7 @@ struct bh_builder {
     struct bh_plan *plan;
     struct bh_error *error;
     bool failed;
+    uint32_t stage; /* of the ops that follow */
 };
 
 /* The plan must be all zeros. Release it whether or not building fails. */

@@ -40,6 +40,13 @@ size_t bh_plan_most_rows(const struct bh_plan *plan, const struct bh_plan_buffer
     return (size_t)plan->max_logits + (buffer->hidden_rows ? plan->max_rows : 0);
 }
 
+size_t bh_plan_rows(const struct bh_plan_buffer *buffer, const struct bh_batch *batch)
+{
+    if (!buffer->logit_rows)
+        return batch->row_count;
+    return (size_t)batch->logit_count + (buffer->hidden_rows ? batch->hidden_count : 0);
+}
+
 static void evict_before(tenant_list *tenants, size_t op)
 {
     size_t kept = 0;

@@ -47,6 +47,7 @@ struct bh_matrix {
     bool exact;        /* too sensitive to be quantized at load, as a router is */
     /* [count]: where each matrix lies, if they are stored apart and `data` is NULL. */
     const void *const *parts;
+    const char *name; /* for placement alone; may be NULL */
 };
 
 /* One layer's share of each page of its group. */
@@ -287,6 +288,7 @@ struct bh_op {
         struct bh_join join;
         struct bh_elementwise elementwise;
     };
+    uint32_t stage; /* 0 before the layers, n + 1 in layer n, and one more after the last */
 };
 
 struct bh_plan {
@@ -310,6 +312,7 @@ struct bh_plan {
 const char *bh_op_name(enum bh_op_kind kind);
 
 size_t bh_plan_most_rows(const struct bh_plan *plan, const struct bh_plan_buffer *buffer);
+size_t bh_plan_rows(const struct bh_plan_buffer *buffer, const struct bh_batch *batch);
 
 /* Gives each buffer its place, and the arena its size. */
 void bh_plan_place_buffers(struct bh_plan *plan, uint32_t max_rows, uint32_t max_logits);

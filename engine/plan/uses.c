@@ -1,0 +1,67 @@
+/* Looks into the ops' union. */
+#include "engine/plan/uses.h"
+
+#include "base/check.h"
+
+size_t bh_op_matrices(const struct bh_op *op, const struct bh_matrix *matrices[BH_MATMUL_MATRICES])
+{
+    size_t count = 0;
+    if (op->kind == BH_OP_EMBED)
+        matrices[count++] = op->embed.table;
+    for (; op->kind == BH_OP_MATMUL && count < BH_MATMUL_MATRICES && op->matmul.matrices[count];
+         count++)
+        matrices[count] = op->matmul.matrices[count];
+    if (op->kind == BH_OP_EXPERTS) {
+        matrices[count++] = op->experts.gate;
+        matrices[count++] = op->experts.up;
+        matrices[count++] = op->experts.down;
+    }
+    return count;
+}
+
+const struct bh_cache_slot *bh_op_slot(const struct bh_op *op)
+{
+    if (op->kind == BH_OP_ROPE)
+        return op->rope.slot;
+    return op->kind == BH_OP_ATTENTION ? op->attention.slot : NULL;
+}
+
+struct bh_state_range bh_op_state(const struct bh_op *op)
+{
+    const struct bh_value *inputs = op->inputs;
+    struct bh_state_range range = {0};
+    if (op->kind == BH_OP_CONV)
+        range = (struct bh_state_range){op->conv.state, (op->conv.taps - 1) * inputs[0].width};
+    if (op->kind == BH_OP_SCAN)
+        range = (struct bh_state_range){op->scan.state, (size_t)inputs[2].width * inputs[0].width};
+    if (op->kind == BH_OP_DELTA)
+        range = (struct bh_state_range){op->delta.state,
+                                        inputs[1].width / op->delta.key_heads * inputs[2].width};
+    range.count = bh_round_up(range.count, BH_LINE_BYTES / sizeof(float));
+    return range;
+}
+
+struct bh_packing bh_matrix_packing(const struct bh_matrix *matrix, bool quantize)
+{
+    bool converted = quantize && matrix->multiplied && !matrix->exact &&
+                     bh_type_info(matrix->type)->block_size == 1 &&
+                     matrix->columns % bh_type_info(BH_TYPE_Q8_0)->block_size == 0;
+    return (struct bh_packing){matrix->type, converted ? BH_TYPE_Q8_0 : matrix->type,
+                               matrix->columns};
+}
+
+const uint8_t *bh_matrix_row(const struct bh_matrix *matrix, size_t part, size_t row)
+{
+    size_t row_bytes = bh_type_bytes(matrix->type, matrix->columns);
+    if (matrix->parts)
+        return (const uint8_t *)matrix->parts[part] + row * row_bytes;
+    return (const uint8_t *)matrix->data + (part * matrix->part_rows + row) * row_bytes;
+}
+
+void bh_matrix_pack_panel(const struct bh_matrix *matrix, const struct bh_packing *packing,
+                          size_t part, size_t panel, uint8_t *packed)
+{
+    size_t row = panel * BH_PANEL_ROWS;
+    bh_panel_pack(packing, bh_matrix_row(matrix, part, row),
+                  BH_MIN(matrix->rows - row, BH_PANEL_ROWS), packed);
+}

@@ -1,0 +1,27 @@
+/* What an op uses beside its values, whatever its kind, for code that treats all ops alike. */
+#pragma once
+
+#include "engine/format/panel.h"
+#include "engine/plan/plan.h"
+
+/* Returns how many. They are a table; a matmul's; or gate, up and down. */
+size_t bh_op_matrices(const struct bh_op *op, const struct bh_matrix *matrices[BH_MATMUL_MATRICES]);
+const struct bh_cache_slot *bh_op_slot(const struct bh_op *op); /* or NULL */
+
+/* Its floats of a sequence's recurrent state, with their padding; `count` may be 0. */
+struct bh_state_range {
+    size_t first;
+    size_t count;
+};
+struct bh_state_range bh_op_state(const struct bh_op *op);
+
+/* How a matrix is packed, with no code flipped. `quantize` makes floats Q8_0 where they may be. */
+struct bh_packing bh_matrix_packing(const struct bh_matrix *matrix, bool quantize);
+const uint8_t *bh_matrix_row(const struct bh_matrix *matrix, size_t part, size_t row);
+void bh_matrix_pack_panel(const struct bh_matrix *matrix, const struct bh_packing *packing,
+                          size_t part, size_t panel, uint8_t *packed);
+
+static inline size_t bh_matrix_panels(const struct bh_matrix *matrix)
+{
+    return (matrix->rows + BH_PANEL_ROWS - 1) / BH_PANEL_ROWS;
+}
