@@ -10,10 +10,10 @@
 
 #include "base/error.h"
 #include "engine/plan/gpu_step.h"
+#include "engine/plan/memory.h"
 
 enum {
     BH_GPU_INTERFACE = 1, /* changes with this file, so that a stale module is refused */
-    BH_GPU_ALIGNMENT = 256,
 };
 
 struct bh_gpu_info {

@@ -8,6 +8,7 @@
 #include "base/buffer.h"
 #include "base/error.h"
 #include "base/memory.h"
+#include "base/progress.h"
 #include "engine/format/source.h"
 #include "engine/text/marked.h"
 
@@ -35,12 +36,6 @@ struct bh_vocabulary {
 enum bh_encode_flags {
     BH_ENCODE_ADD_SPECIAL = 1,   /* BOS and EOS as the model asks, but never a second BOS */
     BH_ENCODE_PARSE_SPECIAL = 2, /* control tokens may match outside the plain ranges */
-};
-
-/* Called every so often during long work, so that a supervisor can tell it from a hang. */
-struct bh_progress {
-    void (*report)(void *context);
-    void *context;
 };
 
 struct bh_tokenizer;

@@ -9,6 +9,8 @@
 
 #include "base/check.h"
 #include "engine/cpu/cpu.h"
+#include "engine/gpu/runner.h"
+#include "engine/plan/uses.h"
 #include "tests/unit/engine/random.h"
 #include "tests/unit/engine/reference.h"
 
@@ -47,7 +49,27 @@ struct way {
     bool all_logits;
     bool no_repack;
     double slice_work; /* 0 for steps in one piece */
+    bool scattered;    /* over all devices */
 };
+
+/* Tensor cores take their inputs in F16, which has 11 bits, as the cache does. */
+static const double least_gpu_tolerance = 3e-3;
+
+static struct {
+    struct bh_card *cards[BH_MOST_GPUS];
+    const char *names[BH_MOST_GPUS];
+    size_t count;
+} gpus;
+
+void harness_read_arguments(int count, char **arguments)
+{
+    for (int at = 1; at < count && gpus.count < BH_MOST_GPUS; at++) {
+        if (strchr(arguments[at], '*'))
+            cmocka_set_test_filter(arguments[at]);
+        else
+            gpus.names[gpus.count++] = arguments[at];
+    }
+}
 
 /* What a plan asks of its batches. */
 static struct {
@@ -155,7 +177,7 @@ static void check_rows(const struct bh_backend *backend, const struct trial *tri
     for (size_t token = first; token < first + count; token++, rows += width) {
         check_row(backend->kernels, rows, result->expected + token * width, width,
                   trial->tolerance);
-        if (way.all_logits)
+        if (way.all_logits || gpus.count > 0)
             memcpy(result->first + token * width, rows, width * sizeof *rows);
         else
             assert_memory_equal(rows, result->first + token * width, width * sizeof *rows);
@@ -166,12 +188,16 @@ static const float *run_step(struct bh_backend *backend, const struct bh_batch *
                              struct way way)
 {
     struct bh_error error;
-    if (way.slice_work == 0)
-        return backend->step(backend, batch, NULL, &error);
     float *logits = NULL;
-    backend->start(backend, batch);
-    while (!logits)
-        assert_true(backend->advance(backend, way.slice_work, &logits, &error));
+    if (way.slice_work == 0) {
+        logits = backend->step(backend, batch, NULL, &error);
+    } else {
+        backend->start(backend, batch);
+        while (backend->advance(backend, way.slice_work, &logits, &error) && !logits)
+            continue;
+    }
+    if (!logits)
+        fail_msg("%s", error.message);
     return logits;
 }
 
@@ -199,6 +225,57 @@ static void run_steps(struct bh_backend *backend, const struct bh_plan *plan,
     }
 }
 
+/* All ops on a slot of the cache share a device. */
+static uint8_t *deal_ops(const struct bh_plan *plan, struct way way)
+{
+    uint8_t *devices = bh_allocate(plan->ops.count, 1);
+    for (size_t index = 0; index < plan->ops.count; index++) {
+        devices[index] = way.scattered ? (uint8_t)random_below(gpus.count + 1) : 1;
+        const struct bh_cache_slot *slot = bh_op_slot(&plan->ops.items[index]);
+        for (size_t earlier = 0; slot && earlier < index; earlier++)
+            if (bh_op_slot(&plan->ops.items[earlier]) == slot)
+                devices[index] = devices[earlier];
+    }
+    return devices;
+}
+
+/* A card keeps its memory until it is closed, so each run opens its own. */
+static struct bh_backend *add_gpus(struct bh_backend *cpu, const struct bh_plan *plan,
+                                   const struct bh_backend_options *options, struct way way)
+{
+    struct bh_runner_options wanted = {*options,
+                                       .card_count = way.scattered ? gpus.count : 1,
+                                       .streaming_device = 1,
+                                       .streaming_rows = 3,
+                                       .context = LONGEST,
+                                       .max_sequences = SEQUENCES};
+    struct bh_error error;
+    for (size_t at = 0; at < wanted.card_count; at++) {
+        wanted.cards[at] = gpus.cards[at] = bh_card_open(gpus.names[at], &error);
+        if (!gpus.cards[at])
+            fail_msg("%s", error.message);
+        else if (way.scattered) /* so that transfers come in pieces */
+            gpus.cards[at]->half_bytes = 16384;
+    }
+    struct bh_backend *backend = bh_runner_create(plan, &wanted, cpu, &error);
+    struct bh_gpu_pools pools = {{SEQUENCES * PAGES, SEQUENCES * PAGES}, SEQUENCES};
+    if (!backend || !bh_runner_load(backend, &pools, NULL, &error))
+        fail_msg("%s", error.message);
+    return backend;
+}
+
+/* Fills the GPUs' pages and states with the NaNs of the host's. */
+static void poison_gpus(struct bh_backend *backend, const struct bh_engine_memory *memory)
+{
+    for (uint32_t slot = 0; slot < SEQUENCES * PAGES; slot++)
+        for (int group = 0; group < BH_PAGE_GROUPS; group++)
+            bh_runner_hold_page(backend, (enum bh_page_group)group, slot, false);
+    for (uint32_t slot = 0; slot < SEQUENCES; slot++)
+        bh_runner_load_state(backend, slot,
+                             (char *)memory->states.base +
+                                 (slot + 1) % SEQUENCES * memory->states.stride);
+}
+
 static void run_way(const struct bh_kernels *kernels, const struct bh_plan *plan,
                     struct sequence *sequences, const struct trial *trial, struct way way)
 {
@@ -207,9 +284,13 @@ static void run_way(const struct bh_kernels *kernels, const struct bh_plan *plan
     options.no_repack = way.no_repack;
     options.key_type = options.key_type ? options.key_type : BH_TYPE_F16;
     options.value_type = options.value_type ? options.value_type : BH_TYPE_F16;
+    uint8_t *devices = gpus.count > 0 ? deal_ops(plan, way) : NULL;
+    options.op_devices = devices;
     struct bh_error error;
     struct bh_backend *backend = bh_cpu_create(plan, &options, kernels, &error);
     assert_non_null(backend);
+    if (devices)
+        backend = add_gpus(backend, plan, &options, way);
 
     struct bh_engine_memory memory = {.states =
                                           poisoned(SEQUENCES, plan->state_floats * sizeof(float))};
@@ -219,11 +300,18 @@ static void run_way(const struct bh_kernels *kernels, const struct bh_plan *plan
     memory.packed = packed;
     backend->pack(backend, packed, NULL);
     backend->attach(backend, &memory);
+    if (devices)
+        poison_gpus(backend, &memory);
     for (int index = 0; index < SEQUENCES; index++)
         sequences[index].done = 0;
     run_steps(backend, plan, sequences, trial, way);
 
     backend->destroy(backend);
+    for (size_t at = 0; at < gpus.count; at++) {
+        bh_card_close(gpus.cards[at]);
+        gpus.cards[at] = NULL;
+    }
+    free(devices);
     free(packed);
     free(memory.states.base);
     for (int group = 0; group < BH_PAGE_GROUPS; group++)
@@ -295,6 +383,11 @@ void harness_check(struct bh_builder *builder, struct bh_value result, struct tr
         {2, MAX_ROWS, SEQUENCES, .slice_work = 40000},
         {2, 40, SEQUENCES, .no_repack = true},
     };
+    static const struct way gpu_ways[] = {
+        {1, MAX_ROWS, SEQUENCES, .all_logits = true, .slice_work = 40000},
+        {1, 2, SEQUENCES},
+        {2, 40, SEQUENCES, .scattered = true},
+    };
     struct bh_plan *plan = builder->plan;
     find_needs(plan, &trial);
     uint32_t rows = needs.whole ? LONGEST : MAX_ROWS;
@@ -307,7 +400,12 @@ void harness_check(struct bh_builder *builder, struct bh_value result, struct tr
                       index == 0 ? trial.length : 1 + random_below(BH_MIN(trial.length, 40)),
                       &sequences[index]);
     struct bh_kernels kernels;
-    for (int set = 0; set < BH_INSTRUCTION_SETS; set++)
+    bh_kernels_fill_best(&kernels);
+    if (gpus.count > 0)
+        trial.tolerance = fmax(trial.tolerance, least_gpu_tolerance);
+    for (size_t way = 0; way < BH_COUNT(gpu_ways) && gpus.count > 0; way++)
+        run_way(&kernels, plan, sequences, &trial, gpu_ways[way]);
+    for (int set = 0; set < BH_INSTRUCTION_SETS && gpus.count == 0; set++)
         for (size_t way = 0; way < BH_COUNT(ways) && bh_kernels_fill(&kernels, set); way++)
             run_way(&kernels, plan, sequences, &trial, ways[way]);
 

@@ -19,5 +19,10 @@ struct trial {
     size_t given_width;                /* if not 0, every other row or so is given */
 };
 
+/* With a GPU's name among a test program's arguments, plans run on that instead: whole, and with
+ * their ops dealt at random to it, the other GPUs named and the CPU, whose weights are streamed.
+ * Results are held to the reference alone. An argument with a * chooses tests by name. */
+void harness_read_arguments(int count, char **arguments);
+
 /* Finishes and releases the builder's plan. */
 void harness_check(struct bh_builder *builder, struct bh_value result, struct trial trial);

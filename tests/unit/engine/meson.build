@@ -1,4 +1,5 @@
-op_harness = declare_dependency(sources: files('harness.c', 'reference.c'), dependencies: engine_cpu)
+op_harness = declare_dependency(sources: files('harness.c', 'reference.c'),
+                                dependencies: [engine_cpu, engine_gpu])
 unit_tests += {
   'engine/kernels': [engine_cpu],
   'engine/ops': [op_harness],

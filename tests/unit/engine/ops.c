@@ -430,8 +430,9 @@ static void contradicting_shapes_are_an_error(void **state)
     bh_plan_release(&plan);
 }
 
-int main(void)
+int main(int count, char **arguments)
 {
+    harness_read_arguments(count, arguments);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_type_is_looked_up_and_multiplied),
         cmocka_unit_test(a_matmul_takes_several_types_a_norm_biases_and_a_residual),
