@@ -17,7 +17,7 @@ _Static_assert(BH_PAGE_TOKENS == 2 * BH_PANEL_ROWS, "a page's keys are two panel
 
 static size_t block_bytes(enum bh_type type)
 {
-    return SCALE_BYTES + BLOCK_CODES * bh_type_info(type)->code_bits / 8;
+    return SCALE_BYTES + BLOCK_CODES * bh_form_of(type).code_bits / 8;
 }
 
 static size_t stored_bytes(enum bh_type type, size_t width)
@@ -69,7 +69,7 @@ static void write_block(enum bh_type type, bool is_key, size_t token, const floa
         if (fabsf(floats[at]) > fabsf(extreme) || isnan(floats[at]))
             extreme = floats[at];
     /* The extreme takes the lowest code, which has no positive counterpart. */
-    int lowest = -bh_type_info(type)->zero;
+    int lowest = -bh_form_of(type).zero;
     uint16_t scale = bh_half_from_float(extreme / (float)lowest);
     memcpy(block + token * sizeof scale, &scale, sizeof scale);
     float inverse = 1 / bh_float_from_half(scale);

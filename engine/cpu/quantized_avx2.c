@@ -441,6 +441,17 @@ BH_TEMPLATE void multiply(struct bh_form form, struct shape shape, const struct 
                              sums[panel][half][token]);
 }
 
+#define FOR_EACH_FORM(X)           \
+    X(Q4_0, 32, 32, 4, 8, false)   \
+    X(Q4_1, 32, 32, 4, 0, true)    \
+    X(Q5_0, 32, 32, 5, 16, false)  \
+    X(Q5_1, 32, 32, 5, 0, true)    \
+    X(Q8_0, 32, 32, 8, 128, false) \
+    X(Q4_K, 256, 32, 4, 0, true)   \
+    X(Q5_K, 256, 32, 5, 0, true)   \
+    X(Q6_K, 256, 16, 6, 32, false) \
+    X(MXFP4, 32, 32, 4, 16, false, true, bh_mxfp4_codebook)
+
 #define DEFINE_TILE(name, type, ...)                              \
     static void name##_##type(const struct bh_tile *tile)         \
     {                                                             \
@@ -462,7 +473,7 @@ BH_TEMPLATE void multiply(struct bh_form form, struct shape shape, const struct 
     DEFINE_TILE(three, type, 1, 3, false)                                                   \
     DEFINE_TILE(four, type, 1, 4, false)                                                    \
     DEFINE_TILE(wide, type, 1, WIDE_TOKENS, true)
-BH_FOR_EACH_FORM(DEFINE_KERNELS)
+FOR_EACH_FORM(DEFINE_KERNELS)
 
 #define FILL_ENTRY(type, ...)                                                                  \
     kernels->multipliers[BH_TYPE_##type] = (struct bh_multiplier){                             \
@@ -480,5 +491,5 @@ BH_FOR_EACH_FORM(DEFINE_KERNELS)
 
 void bh_fill_quantized_avx2(struct bh_kernels *kernels)
 {
-    BH_FOR_EACH_FORM(FILL_ENTRY)
+    FOR_EACH_FORM(FILL_ENTRY)
 }

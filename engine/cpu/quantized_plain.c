@@ -29,6 +29,7 @@ BH_TEMPLATE float multiply_block(struct bh_form form, const struct bh_block *blo
                                  const int8_t *input)
 {
     int total = 0;
+    float float_total = 0;
     int minimums = 0;
     for (int group = 0; group < form.block_size / form.group_size; group++) {
         int products = 0;
@@ -38,11 +39,15 @@ BH_TEMPLATE float multiply_block(struct bh_form form, const struct bh_block *blo
             products += (int16_t)(code - form.zero) * input[at];
             inputs += input[at];
         }
-        total += block->group_scales[group] * products;
+        if (form.grouping == BH_FLOAT_GROUPS)
+            float_total += bh_float_group_scale(block->group_scales[group]) * (float)products;
+        else
+            total += block->group_scales[group] * products;
         if (form.has_minimum)
             minimums += block->group_minimums[group] * inputs;
     }
-    return (float)total * bh_scale_to_float(block->scale, form.scale_is_exponent) -
+    return (form.grouping == BH_FLOAT_GROUPS ? float_total : (float)total) *
+               bh_scale_to_float(form, block->scale) -
            (float)minimums * bh_float_from_half(block->minimum);
 }
 

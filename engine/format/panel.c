@@ -23,6 +23,27 @@ size_t bh_panel_bytes(enum bh_type type, size_t columns)
     return columns / (size_t)form.block_size * bh_panel_block(form).bytes;
 }
 
+/* Codes of 2 to 5 bits are a field of 2 or 4, and perhaps a top bit. */
+static inline void join_fields(int code_bits, const line *steps, int count, line *lines)
+{
+    int bits = code_bits & ~1;
+    uint32_t mask = EACH_BYTE((1 << bits) - 1);
+    for (const line *end = steps + count; steps < end; steps += 8) {
+        for (int first = 0; first < 8; first += 8 / bits) {
+            line fields = {0};
+            for (int at = 0; at < 8 / bits; at++)
+                fields |= (steps[first + at] & mask) << at * bits;
+            *lines++ = fields;
+        }
+        if (code_bits == bits)
+            continue;
+        line top_bits = {0};
+        for (int at = 0; at < 8; at++)
+            top_bits |= (steps[at] >> bits & EACH_BYTE(1)) << at;
+        *lines++ = top_bits;
+    }
+}
+
 static void join_steps(int code_bits, uint32_t code_flip, const line *steps, int count, line *lines)
 {
     const line *end = steps + count;
@@ -33,23 +54,17 @@ static void join_steps(int code_bits, uint32_t code_flip, const line *steps, int
         for (; steps < end; steps += 4)
             for (int at = 0; at < 3; at++)
                 *lines++ = steps[at] | (steps[3] >> 2 * at & EACH_BYTE(3)) << 6;
+    } else if (code_bits >= 4) {
+        join_fields(4 + (code_bits & 1), steps, count, lines);
     } else {
-        for (; steps < end; steps += 8) {
-            for (int at = 0; at < 8; at += 2)
-                *lines++ = (steps[at] & EACH_BYTE(15)) | (steps[at + 1] & EACH_BYTE(15)) << 4;
-            if (code_bits == 4)
-                continue;
-            line fifth_bits = {0};
-            for (int at = 0; at < 8; at++)
-                fifth_bits |= (steps[at] >> 4 & EACH_BYTE(1)) << at;
-            *lines++ = fifth_bits;
-        }
+        join_fields(2 + (code_bits & 1), steps, count, lines);
     }
 }
 
 static void split_lines(int code_bits, uint32_t code_flip, const line *lines, int count,
                         line *steps)
 {
+    int bits = code_bits & ~1;
     for (int step = 0; step < count; step++) {
         if (code_bits == 8) {
             steps[step] = lines[step] ^ code_flip;
@@ -61,9 +76,10 @@ static void split_lines(int code_bits, uint32_t code_flip, const line *lines, in
                                     (three[2] >> 2 & EACH_BYTE(48));
         } else {
             const line *run = lines + step / 8 * code_bits;
-            steps[step] = run[step % 8 / 2] >> step % 2 * 4 & EACH_BYTE(15);
-            if (code_bits == 5)
-                steps[step] |= (run[4] >> step % 8 & EACH_BYTE(1)) << 4;
+            int bit = step % 8 * bits;
+            steps[step] = run[bit / 8] >> bit % 8 & EACH_BYTE((1 << bits) - 1);
+            if (code_bits > bits)
+                steps[step] |= (run[bits] >> step % 8 & EACH_BYTE(1)) << bits;
         }
     }
 }
@@ -73,26 +89,38 @@ static size_t group_minimum_at(int group, size_t row)
     return ((size_t)group / 2 * BH_PANEL_ROWS + row) * 2 + (size_t)group % 2;
 }
 
-static void write_block(struct bh_form form, uint32_t code_flip, const struct bh_block *blocks,
-                        uint8_t *packed)
+static void write_scales(struct bh_form form, const struct bh_block *blocks, uint8_t *packed)
 {
     struct bh_panel_block at = bh_panel_block(form);
     int groups = form.block_size / form.group_size;
     for (size_t row = 0; row < BH_PANEL_ROWS; row++) {
+        const struct bh_block *block = &blocks[row];
         if (form.scale_is_exponent)
-            packed[row] = (uint8_t)blocks[row].scale;
+            packed[row] = (uint8_t)block->scale;
+        else if (form.grouping == BH_FLOAT_GROUPS)
+            memcpy(packed + row % 4 * sizeof(float), &blocks[0].scale, sizeof(float));
         else
-            memcpy(packed + 2 * row, &blocks[row].scale, 2);
+            memcpy(packed + 2 * row, &(uint16_t){(uint16_t)block->scale}, 2);
         if (form.has_minimum)
-            memcpy(packed + at.minimums + 2 * row, &blocks[row].minimum, 2);
+            memcpy(packed + at.minimums + 2 * row, &block->minimum, 2);
         for (int group = 0; groups > 1 && group < groups; group++) {
-            packed[at.group_scales + group * BH_PANEL_ROWS + row] = blocks[row].group_scales[group];
+            uint8_t *minimum = packed + at.group_minimums + group_minimum_at(group, row);
+            if (form.grouping == BH_NIBBLE_GROUPS) {
+                *minimum =
+                    (uint8_t)(block->group_scales[group] | block->group_minimums[group] << 4);
+                continue;
+            }
+            packed[at.group_scales + group * BH_PANEL_ROWS + row] = block->group_scales[group];
             if (form.has_minimum)
-                packed[at.group_minimums + group_minimum_at(group, row)] =
-                    blocks[row].group_minimums[group];
+                *minimum = block->group_minimums[group];
         }
     }
+}
 
+static void write_block(struct bh_form form, uint32_t code_flip, const struct bh_block *blocks,
+                        uint8_t *packed)
+{
+    write_scales(form, blocks, packed);
     int step_count = form.block_size / BH_STEP_COLUMNS;
     uint32_t steps[MOST_STEPS][BH_PANEL_ROWS];
     for (int step = 0; step < step_count; step++)
@@ -100,38 +128,82 @@ static void write_block(struct bh_form form, uint32_t code_flip, const struct bh
         for (size_t row = 0; row < BH_PANEL_ROWS; row++)
             memcpy(&steps[step][row], blocks[row].codes + step * BH_STEP_COLUMNS, BH_STEP_COLUMNS);
     join_steps(form.code_bits, code_flip, (const line *)steps, step_count,
-               (line *)(packed + at.codes));
+               (line *)(packed + bh_panel_block(form).codes));
+}
+
+static uint32_t read_scale(struct bh_form form, const uint8_t *packed, size_t row)
+{
+    if (form.scale_is_exponent)
+        return packed[row];
+    if (form.grouping == BH_FLOAT_GROUPS) {
+        uint32_t bits;
+        memcpy(&bits, packed, sizeof bits);
+        return bits;
+    }
+    uint16_t half;
+    memcpy(&half, packed + 2 * row, sizeof half);
+    return half;
+}
+
+static void read_groups(struct bh_form form, const uint8_t *packed, size_t row,
+                        struct bh_block *block)
+{
+    struct bh_panel_block at = bh_panel_block(form);
+    int groups = form.block_size / form.group_size;
+    block->minimum = 0;
+    if (form.has_minimum)
+        memcpy(&block->minimum, packed + at.minimums + 2 * row, 2);
+    block->group_scales[0] = 1;
+    block->group_minimums[0] = 1;
+    for (int group = 0; groups > 1 && group < groups; group++) {
+        uint8_t minimum =
+            form.has_minimum ? packed[at.group_minimums + group_minimum_at(group, row)] : 0;
+        bool shared = form.grouping == BH_NIBBLE_GROUPS;
+        block->group_scales[group] =
+            (int8_t)(shared ? minimum & 15 : packed[at.group_scales + group * BH_PANEL_ROWS + row]);
+        block->group_minimums[group] = shared ? minimum >> 4 : minimum;
+    }
 }
 
 void bh_panel_read_block(struct bh_form form, uint32_t code_flip, const uint8_t *packed,
                          size_t first_row, size_t row_count, struct bh_block *blocks)
 {
-    struct bh_panel_block at = bh_panel_block(form);
-    int groups = form.block_size / form.group_size;
+    const uint8_t *lines = packed + bh_panel_block(form).codes;
     int step_count = form.block_size / BH_STEP_COLUMNS;
     uint32_t steps[MOST_STEPS][BH_PANEL_ROWS];
-    split_lines(form.code_bits, code_flip, (const line *)(packed + at.codes), step_count,
-                (line *)steps);
+    if (!form.grid)
+        split_lines(form.code_bits, code_flip, (const line *)lines, step_count, (line *)steps);
 
     for (size_t row = first_row; row < first_row + row_count; row++) {
         struct bh_block *block = blocks++;
-        if (form.scale_is_exponent)
-            block->scale = packed[row];
-        else
-            memcpy(&block->scale, packed + 2 * row, 2);
-        block->minimum = 0;
-        if (form.has_minimum)
-            memcpy(&block->minimum, packed + at.minimums + 2 * row, 2);
-        block->group_scales[0] = 1;
-        block->group_minimums[0] = 1;
-        for (int group = 0; groups > 1 && group < groups; group++) {
-            block->group_scales[group] =
-                (int8_t)packed[at.group_scales + group * BH_PANEL_ROWS + row];
-            block->group_minimums[group] =
-                form.has_minimum ? packed[at.group_minimums + group_minimum_at(group, row)] : 0;
+        block->scale = read_scale(form, packed, row);
+        if (form.grid) {
+            bh_grid_read_block(form, lines + row * sizeof(uint32_t), BH_LINE_BYTES, block);
+            continue;
         }
+        read_groups(form, packed, row, block);
         for (int step = 0; step < step_count; step++)
             memcpy(block->codes + step * BH_STEP_COLUMNS, &steps[step][row], BH_STEP_COLUMNS);
+    }
+}
+
+static void pack_grid(const struct bh_packing *packing, const uint8_t *rows, size_t row_count,
+                      uint8_t *panel)
+{
+    struct bh_form form = bh_form_of(packing->packed);
+    struct bh_panel_block at = bh_panel_block(form);
+    size_t row_bytes = bh_type_bytes(packing->stored, packing->columns);
+    size_t stored_block = bh_type_info(packing->stored)->block_bytes;
+    if (row_count < BH_PANEL_ROWS)
+        memset(panel, 0, bh_panel_bytes(packing->packed, packing->columns));
+    for (size_t offset = 0; offset < row_bytes; offset += stored_block, panel += at.bytes) {
+        for (size_t row = 0; row < row_count; row++) {
+            uint16_t scale = 0;
+            const uint8_t *word = bh_grid_split(form, rows + row * row_bytes + offset, &scale);
+            memcpy(panel + row * sizeof scale, &scale, sizeof scale);
+            for (size_t to = at.codes; to < at.bytes; to += BH_LINE_BYTES, word += sizeof(uint32_t))
+                memcpy(panel + to + row * sizeof(uint32_t), word, sizeof(uint32_t));
+        }
     }
 }
 
@@ -163,6 +235,10 @@ void bh_panel_pack(const struct bh_packing *packing, const void *rows, size_t ro
     }
     const struct bh_type_info *stored = bh_type_info(packing->stored);
     struct bh_form form = bh_form_of(packing->packed);
+    if (form.grid) {
+        pack_grid(packing, rows, row_count, panel);
+        return;
+    }
     size_t row_bytes = bh_type_bytes(packing->stored, packing->columns);
     size_t stored_block = bh_type_bytes(packing->stored, (size_t)form.block_size);
     size_t packed_block = bh_panel_block(form).bytes;
@@ -200,7 +276,7 @@ void bh_panel_read_row(const struct bh_packing *packing, const uint8_t *panel, s
             struct bh_block block;
             bh_panel_read_block(bh_form_of(packing->packed), packing->code_flip, panel, row, 1,
                                 &block);
-            bh_block_to_floats(info, &block, floats + at);
+            bh_block_to_floats(bh_form_of(packing->packed), &block, floats + at);
         } else {
             bh_type_to_floats(packing->packed, panel + row * info->block_bytes, floats + at, 1);
         }

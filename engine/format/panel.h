@@ -12,10 +12,22 @@
  *
  * A step is four columns, so a line holds one step of 8-bit codes. Narrower codes share lines:
  *
+ *     2 bits   4 steps in 1 line: bits 2 s and 2 s + 1 of each byte for step s
+ *     3 bits   8 steps in 3 lines: two as for 2 bits, then bit s of each byte as step s's top bit
  *     4 bits   2 steps in 1 line: the low nibbles, then the high ones
  *     5 bits   8 steps in 5 lines: four of nibbles, then bit s of each byte for step s
  *     6 bits   4 steps in 3 lines: one each, and the fourth in their top two bits, lowest first
- */
+ *
+ * Three kinds of form differ, so that they stay near the size that they are stored in:
+ *
+ *     nibble groups   There are no group scales apart: a byte of the group minimums holds the
+ *     (Q2_K)          group's scale in its low nibble and its minimum in the high one.
+ *     float groups    The scales are one F32 for all rows, written four times. A group's scale is
+ *     (NVFP4)         the F16 whose bits are its byte << 7.
+ *     grids           After the scales come BH_GRID_BLOCK_WORDS() lines and nothing else. Line w
+ *     (IQ1 to IQ3)    holds word w of each row's stored block, for grid_decoder.h.
+ *
+ * Every part of a block is a multiple of 16 bytes. */
 #pragma once
 
 #include <stdbool.h>
@@ -30,17 +42,6 @@ enum {
     BH_LINE_BYTES = BH_PANEL_ROWS * BH_STEP_COLUMNS,
 };
 
-/* What the layout and the kernels need to know of a quantized type. */
-struct bh_form {
-    int block_size;
-    int group_size;
-    int code_bits;
-    int zero;
-    bool has_minimum;
-    bool scale_is_exponent;
-    const uint8_t *codebook;
-};
-
 /* Byte offsets within a block of a panel. */
 struct bh_panel_block {
     size_t minimums;
@@ -50,23 +51,19 @@ struct bh_panel_block {
     size_t bytes;
 };
 
-static inline struct bh_form bh_form_of(enum bh_type type)
-{
-    const struct bh_type_info *info = bh_type_info(type);
-    return (struct bh_form){info->block_size,  info->group_size,        info->code_bits, info->zero,
-                            info->has_minimum, info->scale_is_exponent, info->codebook};
-}
-
 static inline struct bh_panel_block bh_panel_block(struct bh_form form)
 {
     size_t groups = (size_t)(form.block_size / form.group_size);
-    size_t group_bytes = groups > 1 ? groups * BH_PANEL_ROWS : 0;
-    struct bh_panel_block at = {.minimums =
-                                    form.scale_is_exponent ? BH_PANEL_ROWS : 2 * BH_PANEL_ROWS};
+    size_t group_bytes = groups > 1 && !form.grid ? groups * BH_PANEL_ROWS : 0;
+    size_t lines = (size_t)(form.grid ? BH_GRID_BLOCK_WORDS(form.grid)
+                                      : form.block_size / 32 * form.code_bits);
+    bool has_halves = !form.scale_is_exponent && form.grouping != BH_FLOAT_GROUPS;
+    struct bh_panel_block at;
+    at.minimums = has_halves ? 2 * BH_PANEL_ROWS : BH_PANEL_ROWS;
     at.group_scales = form.has_minimum ? 2 * at.minimums : at.minimums;
-    at.group_minimums = at.group_scales + group_bytes;
+    at.group_minimums = at.group_scales + (form.grouping == BH_NIBBLE_GROUPS ? 0 : group_bytes);
     at.codes = at.group_minimums + (form.has_minimum ? group_bytes : 0);
-    at.bytes = at.codes + (size_t)form.block_size * form.code_bits / 8 * BH_PANEL_ROWS;
+    at.bytes = at.codes + lines * BH_LINE_BYTES;
     return at;
 }
 

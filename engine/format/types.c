@@ -32,13 +32,13 @@ static void split_nibbles(const uint8_t *stored, uint8_t *codes, int count)
 }
 
 /* Each of 32 bytes holds the top `bits` bits of codes that are 32 apart, the first lowest. */
-static inline void add_high_bits(const uint8_t *stored, int bits, uint8_t *codes)
+static inline void add_high_bits(const uint8_t *stored, int bits, int low_bits, uint8_t *codes)
 {
     for (int half = 0; half < 32; half += 16) {
         sixteen_bytes bytes = *(const sixteen_bytes *)(stored + half);
         for (int run = 0; run < 8 / bits; run++, bytes >>= bits)
             *(sixteen_bytes *)(codes + 32 * run + half) |= (bytes & (uint8_t)((1 << bits) - 1))
-                                                           << 4;
+                                                           << low_bits;
     }
 }
 
@@ -122,7 +122,7 @@ static void decode_q5_k(const uint8_t *stored, struct bh_block *block)
     decode_k_header(stored, block);
     for (size_t pair = 0; pair < 4; pair++)
         split_nibbles(stored + 48 + 32 * pair, block->codes + 64 * pair, 32);
-    add_high_bits(stored + 16, 1, block->codes);
+    add_high_bits(stored + 16, 1, 4, block->codes);
 }
 
 static void decode_q6_k(const uint8_t *stored, struct bh_block *block)
@@ -133,50 +133,128 @@ static void decode_q6_k(const uint8_t *stored, struct bh_block *block)
     for (size_t half = 0; half < 2; half++) {
         uint8_t *codes = block->codes + 128 * half;
         split_nibbles(stored + 64 * half, codes, 64);
-        add_high_bits(stored + 128 + 32 * half, 2, codes);
+        add_high_bits(stored + 128 + 32 * half, 2, 4, codes);
     }
 }
 
+/* Each 32 bytes hold four runs of 32 codes, the first lowest. */
+static void split_two_bits(const uint8_t *stored, uint8_t *codes)
+{
+    for (size_t at = 0; at < 64; at += 16) {
+        sixteen_bytes bytes = *(const sixteen_bytes *)(stored + at);
+        for (size_t run = 0; run < 4; run++, bytes >>= 2)
+            *(sixteen_bytes *)(codes + at / 32 * 128 + at % 32 + 32 * run) = bytes & 3;
+    }
+}
+
+static void decode_q2_k(const uint8_t *stored, struct bh_block *block)
+{
+    block->scale = read_16(stored + 80);
+    block->minimum = read_16(stored + 82);
+    *(sixteen_bytes *)block->group_scales = *(const sixteen_bytes *)stored & 15;
+    *(sixteen_bytes *)block->group_minimums = *(const sixteen_bytes *)stored >> 4;
+    split_two_bits(stored + 16, block->codes);
+}
+
+/* A group's scale has a nibble in the first eight of twelve bytes, and two bits in the rest. */
+static void decode_q3_k(const uint8_t *stored, struct bh_block *block)
+{
+    block->scale = read_16(stored + 108);
+    block->minimum = 0;
+    for (int group = 0; group < 16; group++) {
+        int low = stored[96 + group % 8] >> group / 8 * 4 & 15;
+        int high = stored[104 + group % 4] >> group / 4 * 2 & 3;
+        block->group_scales[group] = (int8_t)((low | high << 4) - 32);
+    }
+    split_two_bits(stored + 32, block->codes);
+    add_high_bits(stored, 1, 2, block->codes);
+}
+
+static void decode_iq4_xs(const uint8_t *stored, struct bh_block *block)
+{
+    block->scale = read_16(stored);
+    block->minimum = 0;
+    for (size_t group = 0; group < 8; group++) {
+        int low = stored[4 + group / 2] >> group % 2 * 4 & 15;
+        int high = read_16(stored + 2) >> group * 2 & 3;
+        block->group_scales[group] = (int8_t)((low | high << 4) - 32);
+        split_nibbles(stored + 8 + 16 * group, block->codes + 32 * group, 16);
+    }
+}
+
+/* A scale has no sign, and the one that E4M3 keeps for NaN counts as 0. */
+static void decode_nvfp4(const uint8_t *stored, struct bh_block *block)
+{
+    block->scale = bh_bits_from_float(256.0F / 2); /* the codebook's values are doubled */
+    block->minimum = 0;
+    for (size_t group = 0; group < 4; group++) {
+        block->group_scales[group] = (int8_t)(stored[group] == 0x7F ? 0 : stored[group] & 0x7F);
+        uint64_t bytes;
+        memcpy(&bytes, stored + 4 + 8 * group, sizeof bytes);
+        uint64_t nibbles[2] = {bytes & 0x0F0F0F0F0F0F0F0F, bytes >> 4 & 0x0F0F0F0F0F0F0F0F};
+        memcpy(block->codes + 16 * group, nibbles, sizeof nibbles);
+    }
+}
+
+static void decode_grid(struct bh_form form, const uint8_t *stored, struct bh_block *block)
+{
+    uint16_t scale = 0;
+    bh_grid_read_block(form, bh_grid_split(form, stored, &scale), sizeof(uint32_t), block);
+    block->scale = scale;
+}
+
+#define LIST_FORM(type, ...) [BH_TYPE_##type] = {__VA_ARGS__},
+static const struct bh_form forms[BH_TYPE_LIMIT] = {BH_FOR_EACH_FORM(LIST_FORM)};
+
+#define DEFINE_GRID_DECODER(type, ...)                                       \
+    static void decode_##type(const uint8_t *stored, struct bh_block *block) \
+    {                                                                        \
+        decode_grid(forms[BH_TYPE_##type], stored, block);                   \
+    }
+BH_FOR_EACH_GRID_FORM(DEFINE_GRID_DECODER)
+
 static const struct bh_type_info types[] = {
-    /* name, block size and bytes, supported, decoder, group size, code bits, zero, has minimum,
-       scale is an exponent, codebook */
+    /* name, block size and bytes, supported, decoder */
     [BH_TYPE_F32] = {"F32", 1, 4, true},
     [BH_TYPE_F16] = {"F16", 1, 2, true},
     [BH_TYPE_BF16] = {"BF16", 1, 2, true},
-    [BH_TYPE_Q4_0] = {"Q4_0", 32, 18, true, decode_q4_0, 32, 4, 8, false},
-    [BH_TYPE_Q4_1] = {"Q4_1", 32, 20, true, decode_q4_1, 32, 4, 0, true},
-    [BH_TYPE_Q5_0] = {"Q5_0", 32, 22, true, decode_q5_0, 32, 5, 16, false},
-    [BH_TYPE_Q5_1] = {"Q5_1", 32, 24, true, decode_q5_1, 32, 5, 0, true},
-    [BH_TYPE_Q8_0] = {"Q8_0", 32, 34, true, decode_q8_0, 32, 8, 128, false},
-    [BH_TYPE_Q4_K] = {"Q4_K", 256, 144, true, decode_q4_k, 32, 4, 0, true},
-    [BH_TYPE_Q5_K] = {"Q5_K", 256, 176, true, decode_q5_k, 32, 5, 0, true},
-    [BH_TYPE_Q6_K] = {"Q6_K", 256, 210, true, decode_q6_k, 16, 6, 32, false},
-    [BH_TYPE_MXFP4] = {"MXFP4", 32, 17, true, decode_mxfp4, 32, 4, 16, false, true,
-                       bh_mxfp4_codebook},
+    [BH_TYPE_Q4_0] = {"Q4_0", 32, 18, true, decode_q4_0},
+    [BH_TYPE_Q4_1] = {"Q4_1", 32, 20, true, decode_q4_1},
+    [BH_TYPE_Q5_0] = {"Q5_0", 32, 22, true, decode_q5_0},
+    [BH_TYPE_Q5_1] = {"Q5_1", 32, 24, true, decode_q5_1},
+    [BH_TYPE_Q8_0] = {"Q8_0", 32, 34, true, decode_q8_0},
+    [BH_TYPE_Q2_K] = {"Q2_K", 256, 84, true, decode_q2_k},
+    [BH_TYPE_Q3_K] = {"Q3_K", 256, 110, true, decode_q3_k},
+    [BH_TYPE_Q4_K] = {"Q4_K", 256, 144, true, decode_q4_k},
+    [BH_TYPE_Q5_K] = {"Q5_K", 256, 176, true, decode_q5_k},
+    [BH_TYPE_Q6_K] = {"Q6_K", 256, 210, true, decode_q6_k},
+    [BH_TYPE_IQ1_S] = {"IQ1_S", 256, 50, true, decode_IQ1_S},
+    [BH_TYPE_IQ1_M] = {"IQ1_M", 256, 56, true, decode_IQ1_M},
+    [BH_TYPE_IQ2_XXS] = {"IQ2_XXS", 256, 66, true, decode_IQ2_XXS},
+    [BH_TYPE_IQ2_XS] = {"IQ2_XS", 256, 74, true, decode_IQ2_XS},
+    [BH_TYPE_IQ2_S] = {"IQ2_S", 256, 82, true, decode_IQ2_S},
+    [BH_TYPE_IQ3_XXS] = {"IQ3_XXS", 256, 98, true, decode_IQ3_XXS},
+    [BH_TYPE_IQ3_S] = {"IQ3_S", 256, 110, true, decode_IQ3_S},
+    [BH_TYPE_IQ4_NL] = {"IQ4_NL", 32, 18, true, decode_q4_0},
+    [BH_TYPE_IQ4_XS] = {"IQ4_XS", 256, 136, true, decode_iq4_xs},
+    [BH_TYPE_MXFP4] = {"MXFP4", 32, 17, true, decode_mxfp4},
+    [BH_TYPE_NVFP4] = {"NVFP4", 64, 36, true, decode_nvfp4},
     [9] = {"Q8_1", 32, 36},
-    [10] = {"Q2_K", 256, 84},
-    [11] = {"Q3_K", 256, 110},
     [15] = {"Q8_K", 256, 292},
-    [16] = {"IQ2_XXS", 256, 66},
-    [17] = {"IQ2_XS", 256, 74},
-    [18] = {"IQ3_XXS", 256, 98},
-    [19] = {"IQ1_S", 256, 50},
-    [20] = {"IQ4_NL", 32, 18},
-    [21] = {"IQ3_S", 256, 110},
-    [22] = {"IQ2_S", 256, 82},
-    [23] = {"IQ4_XS", 256, 136},
     [24] = {"I8", 1, 1},
     [25] = {"I16", 1, 2},
     [26] = {"I32", 1, 4},
     [27] = {"I64", 1, 8},
     [28] = {"F64", 1, 8},
-    [29] = {"IQ1_M", 256, 56},
     [34] = {"TQ1_0", 256, 54},
     [35] = {"TQ2_0", 256, 66},
-
-    [40] = {"NVFP4", 64, 36},
     [41] = {"Q1_0", 128, 18},
 };
+
+struct bh_form bh_form_of(enum bh_type type)
+{
+    return forms[type];
+}
 
 const struct bh_type_info *bh_type_info(uint32_t type)
 {
@@ -188,18 +266,19 @@ size_t bh_type_bytes(enum bh_type type, size_t count)
     return count / types[type].block_size * types[type].block_bytes;
 }
 
-void bh_block_to_floats(const struct bh_type_info *info, const struct bh_block *block,
-                        float *floats)
+void bh_block_to_floats(struct bh_form form, const struct bh_block *block, float *floats)
 {
-    for (int first = 0, group = 0; first < info->block_size; first += info->group_size, group++) {
-        float scale = bh_scale_to_float(block->scale, info->scale_is_exponent) *
-                      (float)block->group_scales[group];
+    for (int first = 0, group = 0; first < form.block_size; first += form.group_size, group++) {
+        int8_t group_scale = block->group_scales[group];
+        float scale = bh_scale_to_float(form, block->scale) *
+                      (form.grouping == BH_FLOAT_GROUPS ? bh_float_group_scale(group_scale)
+                                                        : (float)group_scale);
         float minimum = 0;
-        if (info->has_minimum)
+        if (form.has_minimum)
             minimum = bh_float_from_half(block->minimum) * (float)block->group_minimums[group];
-        for (int at = first; at < first + info->group_size; at++) {
-            int code = info->codebook ? info->codebook[block->codes[at]] : block->codes[at];
-            floats[at] = scale * (float)(code - info->zero) - minimum;
+        for (int at = first; at < first + form.group_size; at++) {
+            int code = form.codebook ? form.codebook[block->codes[at]] : block->codes[at];
+            floats[at] = scale * (float)(code - form.zero) - minimum;
         }
     }
 }
@@ -221,7 +300,7 @@ void bh_type_to_floats(enum bh_type type, const void *stored, float *floats, siz
         for (size_t at = 0; at < count; at += info->block_size, bytes += info->block_bytes) {
             struct bh_block block;
             info->decode(bytes, &block);
-            bh_block_to_floats(info, &block, floats + at);
+            bh_block_to_floats(forms[type], &block, floats + at);
         }
     }
 }

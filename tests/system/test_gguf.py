@@ -12,7 +12,8 @@ from support import source
 from support.models import make_gguf
 
 Type = gguf.GGMLQuantizationType
-SUPPORTED = ["F32", "F16", "BF16", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q4_K", "Q5_K", "Q6_K"]
+UNSUPPORTED = {"Q8_1", "Q8_K", "I8", "I16", "I32", "I64", "F64", "TQ1_0", "TQ2_0"}
+SUPPORTED = [kind.name for kind in Type if kind <= Type.NVFP4 and kind.name not in UNSUPPORTED]
 
 
 def text(value):

@@ -34,15 +34,27 @@ static inline float random_between(float low, float high)
 /* Any bytes are valid codes, so only a block's scales have to be chosen. */
 static inline void set_scales(enum bh_type type, uint8_t *block, float size)
 {
-    const struct bh_type_info *info = bh_type_info(type);
-    float largest = (float)(1 << (info->code_bits - 1)) * (info->block_size > 32 ? 64.0F : 1.0F);
+    struct bh_form form = bh_form_of(type);
+    float largest_code = (float)(form.zero ? form.zero : 1 << (form.code_bits - 1));
+    float largest_group = form.grid ? 16 * BH_GRID_UNIT(form.grid) : form.code_bits == 2 ? 16 : 64;
+    float largest = largest_code * (form.block_size > 32 ? largest_group : 1);
     uint16_t scales[2];
     for (int at = 0; at < 2; at++)
         scales[at] = bh_half_from_float(random_between(-size, size) / largest);
-    if (info->scale_is_exponent)
+
+    if (form.scale_is_exponent) {
         block[0] = (uint8_t)(128 + ilogbf(size / 8) - (int)random_below(3));
-    else
-        memcpy(block + (type == BH_TYPE_Q6_K ? 208 : 0), scales, info->has_minimum ? 4 : 2);
+    } else if (form.grouping == BH_FLOAT_GROUPS) {
+        for (int at = 0; at < 4; at++)
+            block[at] = (uint8_t)(bh_half_from_float(random_between(0, size) / (6 * 256)) >> 7);
+    } else if (type == BH_TYPE_IQ1_M) {
+        for (int at = 0; at < 4; at++)
+            block[49 + 2 * at] = (uint8_t)((block[49 + 2 * at] & 15) | scales[0] >> 4 * at << 4);
+    } else {
+        size_t bytes = form.has_minimum ? 4 : 2;
+        bool is_last = type == BH_TYPE_Q2_K || type == BH_TYPE_Q3_K || type == BH_TYPE_Q6_K;
+        memcpy(block + (is_last ? bh_type_info(type)->block_bytes - bytes : 0), scales, bytes);
+    }
 }
 
 /* `count` weights of up to about `size`. */

@@ -32,7 +32,7 @@ static void add_matrix(struct cost *cost, const struct bh_matrix *matrix, double
     double operations = 2 * (double)weights * share * rows;
     cost->operations += operations;
     const struct bh_type_info *info = bh_type_info(matrix->type);
-    cost->narrow_operations += info->decode && info->code_bits < 8 ? operations : 0;
+    cost->narrow_operations += info->decode && bh_form_of(matrix->type).zero < 128 ? operations : 0;
 }
 
 static void add_op(struct cost *cost, const struct bh_plan *plan, const struct bh_op *op,
