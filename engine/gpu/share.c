@@ -165,7 +165,7 @@ static struct vectors vectors_of(const struct bh_op *op)
 
 static struct bh_gpu_tokens lay_out_tokens(enum bh_type type, size_t width, uint32_t *head_bytes)
 {
-    size_t bits = type == BH_TYPE_F16 ? 16 : bh_type_info(type)->code_bits;
+    size_t bits = type == BH_TYPE_F16 ? 16 : bh_form_of(type).code_bits;
     struct bh_gpu_tokens tokens = {type, (uint32_t)width,
                                    (uint32_t)bh_round_up(width * bits / 8, TOKEN_ALIGNMENT),
                                    *head_bytes};
