@@ -35,6 +35,7 @@ subdir('ipc')
 subdir('engine')
 subdir('broker')
 subdir('worker')
+subdir('probe')
 subdir('tools')
 
 # The programs lie side by side in the build folder, as they do when installed.

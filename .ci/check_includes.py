@@ -14,6 +14,7 @@ MAY_USE: dict[str, tuple[str, ...]] = {
     "ipc": ("base",),
     "broker": ("ipc",),
     "worker": ("ipc", "engine"),
+    "probe": ("worker",),
     "engine": (
         "engine/chat",
         "engine/sample",
@@ -35,7 +36,7 @@ MAY_USE: dict[str, tuple[str, ...]] = {
     "engine/vulkan": ("engine/plan",),
     "tools": ("ipc", "engine", "tools/gateway"),
     "tools/gateway": ("ipc",),
-    "tests": ("broker", "worker", "tools", "engine/cuda", "engine/vulkan"),
+    "tests": ("broker", "probe", "tools", "engine/cuda", "engine/vulkan"),
 }
 
 INCLUDE = re.compile(r'\s*#\s*include\s*(["<])([^">]+)')

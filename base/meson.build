@@ -1,6 +1,7 @@
 base_library = static_library(
   'base',
   'arena.c', 'base64.c', 'buffer.c', 'check.c', 'clock.c', 'error.c', 'file_set.c', 'log.c', 'machine.c',
+  'gpu_signs.c', 'topology.c',
   'memory.c', 'utf8.c',
   include_directories: root_include,
 )

@@ -62,6 +62,11 @@ struct bh_verdict bh_blame_judge(enum bh_ending ending, int wait_status, pid_t p
     if (ending != BH_ENDING_REAPED)
         return observed[ending];
     struct bh_verdict verdict = {.own_fault = true};
+    if (status && WIFEXITED(wait_status) && WEXITSTATUS(wait_status) == BH_EXIT_DEVICE_LOST) {
+        verdict = (struct bh_verdict){true, true, false, "lost its device", .lost_device = true};
+        add_last_words(&verdict, "", status);
+        return verdict;
+    }
     if (WIFSIGNALED(wait_status))
         judge_signal(&verdict, WTERMSIG(wait_status), pid, status);
     else
@@ -118,10 +123,13 @@ enum bh_fate bh_standing_survive(struct bh_standing *standing, uint64_t id,
 
     bool is_suspect = bh_blame_is_suspect(death->verdict, death->status, id);
     if (is_suspect) {
+        bool lost_device = death->verdict->lost_device;
+        standing->only_lost_devices =
+            lost_device && (standing->only_lost_devices || !standing->suspect);
         standing->suspect = true;
         if (work)
             standing->suspect_until = BH_MAX(standing->suspect_until, work->after);
-        if (death->suspect_count == 1 && ++standing->strikes == BH_MOST_STRIKES)
+        if (death->suspect_count == 1 && !lost_device && ++standing->strikes == BH_MOST_STRIKES)
             return BH_FATE_GUILTY;
     }
 

@@ -29,6 +29,8 @@ struct bh_verdict {
     bool blames_step;
     bool blames_intake;
     char cause[400]; /* UTF-8; completes "The worker ..." */
+    /* A device is also lost through a reset, heat or another program, so that convicts nobody. */
+    bool lost_device;
 };
 
 /* `status` is a private copy of the region, which may hold anything. It is NULL for the gateway.
@@ -46,6 +48,7 @@ struct bh_standing {
     uint64_t work_done;
     bool progressed; /* since it last lost a worker */
     bool suspect;
+    bool only_lost_devices; /* since it became a suspect */
     uint64_t suspect_until;
     int strikes;   /* workers that it has killed alone without getting past that point */
     int fruitless; /* workers lost in a row with no progress */

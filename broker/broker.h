@@ -14,6 +14,7 @@
 
 #include "base/file_set.h"
 #include "base/memory.h"
+#include "base/topology.h"
 #include "broker/blame.h"
 #include "broker/configuration.h"
 #include "broker/index.h"
@@ -83,10 +84,22 @@ struct bh_vitals {
     bool stalled; /* well on its way to counting as hung */
 };
 
+/* The workers of a model that use the same devices and the same packed weights. */
+struct bh_group {
+    const char *device; /* such as "CPU" or "CUDA0,CUDA1" */
+    json_t *gpus;       /* each worker's shares of them, from the layout; NULL on the CPU */
+    uint64_t nodes;     /* of its workers' seats */
+    size_t worker_count;
+    size_t host_bytes; /* of weights, as far as is known before they load */
+    int weights;
+    struct bh_worker *packer; /* while it fills the weights */
+};
+
 /* A place in the pool, which one process after another fills. */
 struct bh_worker {
     struct bh_model *model;
-    char *device;
+    struct bh_group *group;
+    struct bh_seat seat;
     int threads;
     size_t memory;
     int cache;
@@ -143,10 +156,14 @@ struct bh_model {
     struct bh_file_set projector; /* empty if there is none */
     uint64_t files_stamp;         /* changes if any of them is replaced or written to */
     size_t file_bytes;
-    int weights;
-    struct bh_worker *packer; /* while it fills the weights */
     bool announced;
 
+    /* Until a load has its layout, these are the last load's, or only hold its place. */
+    bool has_layout;
+    bool needs_room; /* on its GPUs, where models that are going have yet to make it */
+    json_t *layout;
+    struct bh_group *groups;
+    size_t group_count;
     struct bh_worker *workers;
     struct bh_route *routes; /* one for each worker */
     size_t worker_count;
@@ -159,6 +176,7 @@ struct bh_model {
 
     /* During a reload. */
     struct bh_model *predecessor; /* of a candidate: the current model of its name */
+    bool inherits_weights;        /* from that */
     bool is_trial;   /* a candidate that only proves its options, for the predecessor to adopt */
     bool is_leaving; /* a current model that retires if the reload succeeds */
 };
@@ -173,6 +191,19 @@ struct bh_gateway {
     int restarts;
     int failures;
     char *last_exit;
+};
+
+struct bh_probe {
+    struct bh_model *model; /* NULL if none runs */
+    pid_t pid;
+    int answer; /* a memfd */
+    double due;
+};
+
+struct bh_descriptors {
+    int *items;
+    size_t count;
+    size_t capacity;
 };
 
 enum bh_reload_phase {
@@ -216,6 +247,7 @@ struct bh_broker {
     int port;
     int signals;
     int threads;
+    struct bh_topology topology;
 
     BH_LIST(struct bh_peer *) peers;
     struct bh_index peers_by_identity;
@@ -228,6 +260,7 @@ struct bh_broker {
     BH_LIST(struct bh_model *) models;
     uint64_t last_routing_id;
     struct bh_gateway gateway;
+    struct bh_probe probe;
     struct bh_reload reload;
 };
 
@@ -248,6 +281,11 @@ static inline bool bh_broker_due(struct bh_broker *broker, double time)
 static inline bool bh_model_is_loaded(const struct bh_model *model)
 {
     return model->state == BH_MODEL_LOADING || model->state == BH_MODEL_READY;
+}
+
+static inline bool bh_model_awaits_layout(const struct bh_model *model)
+{
+    return model->state == BH_MODEL_LOADING && !model->has_layout;
 }
 
 static inline bool bh_worker_is_running(const struct bh_worker *worker)
@@ -356,10 +394,15 @@ void bh_watchdog_advance(struct bh_broker *broker);
 /* Takes over the options, and adds the model to the broker's list. */
 struct bh_model *bh_model_create(struct bh_broker *broker, struct bh_model_options options,
                                  enum bh_model_role role);
-/* A load has three steps: open each model, begin each, then bh_budget_divide() once. A model that
- * cannot be opened has failed. */
+/* A load is opened and begun, and bh_layouts_advance() does the rest. A model that cannot be opened
+ * has failed. */
 bool bh_model_open(struct bh_broker *broker, struct bh_model *model);
 void bh_model_begin(struct bh_model *model);
+/* Makes its workers wait for their first start. */
+void bh_model_call_workers(struct bh_model *model);
+/* For a child: adds the open files to its launch, and to what it inherits. */
+void bh_model_describe_files(const struct bh_model *model, json_t *launch);
+void bh_model_list_files(const struct bh_model *model, struct bh_descriptors *descriptors);
 void bh_model_unload(struct bh_model *model);
 void bh_model_fail(struct bh_broker *broker, struct bh_model *model, const struct bh_error *error);
 /* Whether a worker has yet to load for the first time, or to give its memory back. */
@@ -371,10 +414,33 @@ struct bh_worker *bh_models_find_process(const struct bh_broker *broker, pid_t p
 void bh_models_advance(struct bh_broker *broker);
 void bh_models_release(struct bh_broker *broker);
 
+/* layout.c */
+
+bool bh_model_may_use_gpu(const struct bh_model *model);
+bool bh_model_has_gpu(const struct bh_model *model);
+json_t *bh_layout_of_one(const struct bh_model *model, const char *device);
+/* Both take over the layout. The model must have no process and no region. The first only makes
+ * groups and workers; the second lets the load go on with them. */
+void bh_layout_apply(const struct bh_broker *broker, struct bh_model *model, json_t *layout);
+void bh_layout_settle(struct bh_broker *broker, struct bh_model *model, json_t *layout);
+void bh_layout_release(struct bh_model *model);
+void bh_layouts_advance(struct bh_broker *broker);
+
+/* probe.c */
+
+void bh_probe_start(struct bh_broker *broker, struct bh_model *model);
+void bh_probe_stop(struct bh_broker *broker);
+void bh_probe_take_wait_status(struct bh_broker *broker, int status);
+void bh_probe_advance(struct bh_broker *broker);
+/* False while models that are going hold the memory that the worker was promised. */
+bool bh_probe_has_room(const struct bh_broker *broker, const struct bh_worker *worker);
+
 /* budget.c */
 
 /* Gives shares of the machine to the workers that have begun to load and have none. */
 void bh_budget_divide(struct bh_broker *broker);
+/* Whether a request could yet load another model beside those that are loaded. */
+bool bh_budget_expects_company(const struct bh_broker *broker, bool on_gpu);
 int bh_budget_threads(const struct bh_broker *broker, const struct bh_worker *worker);
 
 /* gateway.c */

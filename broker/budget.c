@@ -1,5 +1,7 @@
 /* Divides the machine among workers. A share is fixed when its model loads, so that a restart finds
  * its cache at the size that it expects. */
+#include <math.h>
+
 #include "base/check.h"
 #include "base/machine.h"
 #include "broker/broker.h"
@@ -13,7 +15,7 @@ static bool is_staying(const struct bh_model *model)
 
 static bool needs_shares(const struct bh_model *model)
 {
-    return model->state == BH_MODEL_LOADING && model->workers[0].threads == 0;
+    return model->state == BH_MODEL_LOADING && model->has_layout && model->workers[0].threads == 0;
 }
 
 int bh_budget_threads(const struct bh_broker *broker, const struct bh_worker *worker)
@@ -34,6 +36,13 @@ int bh_budget_threads(const struct bh_broker *broker, const struct bh_worker *wo
     }
     size_t threads = (size_t)broker->threads;
     size_t share = count ? threads / count + (rank < threads % count) : 0;
+    /* Nodes seldom divide evenly, and a worker that has the machine's cores at its disposal should
+     * use just those of its seat. */
+    size_t cores = (size_t)worker->seat.cores;
+    bool has_all =
+        threads == broker->topology.cores.count && count == (size_t)worker->model->options.workers;
+    if (cores)
+        share = has_all ? cores : BH_MIN(share, cores);
     return (int)BH_MAX(share, 1);
 }
 
@@ -54,8 +63,7 @@ static size_t unclaimed_memory(const struct bh_broker *broker)
     return free_bytes;
 }
 
-/* Whether a request could yet load another model beside those that are loaded. */
-static bool expects_company(const struct bh_broker *broker)
+bool bh_budget_expects_company(const struct bh_broker *broker, bool on_gpu)
 {
     int64_t loaded = 0;
     bool has_unloaded = false;
@@ -63,41 +71,62 @@ static bool expects_company(const struct bh_broker *broker)
         const struct bh_model *model = broker->models.items[at];
         loaded += is_staying(model);
         has_unloaded |= model->state == BH_MODEL_UNLOADED && model->role != BH_ROLE_RETIRED &&
-                        !model->is_leaving && !model->is_trial;
+                        !model->is_leaving && !model->is_trial &&
+                        (!on_gpu || bh_model_may_use_gpu(model));
     }
     int64_t most = broker->configuration.models_max;
     return has_unloaded && (!most || loaded < most);
 }
 
-/* Each model gets room for its weights, as far as its files tell, and each worker an equal part of
- * what is left. One more part is kept for models that load later, or a long context would leave
- * them nothing. */
+/* What a group's workers will take of the host's memory through GPUs that have none of their own.
+ */
+static double borrowed_by_gpus(const struct bh_group *group)
+{
+    double bytes = 0;
+    for (size_t at = 0; at < json_array_size(group->gpus); at++) {
+        const json_t *gpu = json_array_get(group->gpus, at);
+        if (json_is_true(json_object_get(gpu, "is_on_host")))
+            bytes += json_number_value(json_object_get(gpu, "memory"));
+    }
+    return bytes * (double)group->worker_count;
+}
+
+/* Each group gets room for its weights, and each worker an equal part of what is left. One more
+ * part is kept for models that load later, or a long context would leave them nothing. */
 void bh_budget_divide(struct bh_broker *broker)
 {
-    double available = (double)unclaimed_memory(broker);
+    double available = 0;
     double weights = 0;
-    double workers = expects_company(broker);
+    double workers = 0;
     for (size_t index = 0; index < broker->models.count; index++) {
         const struct bh_model *model = broker->models.items[index];
-        if (!needs_shares(model))
-            continue;
-        weights += (double)model->file_bytes;
-        workers += (double)model->worker_count;
-        /* Weights that a reload hands on are in memory already. */
-        if (model->weights >= 0)
-            available += (double)model->file_bytes;
+        for (size_t at = 0; needs_shares(model) && at < model->group_count; at++) {
+            const struct bh_group *group = &model->groups[at];
+            weights += (double)group->host_bytes;
+            workers += (double)group->worker_count;
+            available -= borrowed_by_gpus(group);
+            /* Weights that a reload hands on are in memory already. */
+            if (group->weights >= 0)
+                available += (double)group->host_bytes;
+        }
     }
+    if (workers == 0)
+        return;
+    available = fmax(available + (double)unclaimed_memory(broker), 0);
+    workers += bh_budget_expects_company(broker, false);
 
     double covered = weights > available ? available / weights : 1;
     for (size_t index = 0; index < broker->models.count; index++) {
         struct bh_model *model = broker->models.items[index];
         if (!needs_shares(model))
             continue;
-        double share = covered * (double)model->file_bytes / (double)model->worker_count +
-                       (available - covered * weights) / workers;
         for (size_t at = 0; at < model->worker_count; at++) {
-            model->workers[at].memory = (size_t)BH_MAX(share, 0);
-            model->workers[at].threads = bh_budget_threads(broker, &model->workers[at]);
+            struct bh_worker *worker = &model->workers[at];
+            const struct bh_group *group = worker->group;
+            double share = covered * (double)group->host_bytes / (double)group->worker_count +
+                           (available - covered * weights) / workers;
+            worker->memory = (size_t)BH_MAX(share, 0);
+            worker->threads = bh_budget_threads(broker, worker);
         }
     }
 }

@@ -115,8 +115,8 @@ static bool read_model(json_t *source, struct bh_model_options *model, struct bh
         return false;
     if (!model->name || !model->path)
         return bh_fail_field(error, "models", "each needs a name and a path");
-    if (json_array_size(model->devices) == 0 || json_array_size(model->devices) > 64)
-        return bh_fail_field(error, "devices", "expected from 1 to 64 of them");
+    if (json_array_size(model->devices) > 64)
+        return bh_fail_field(error, "devices", "expected at most 64 of them");
     return true;
 }
 

@@ -16,7 +16,7 @@ struct bh_model_options {
     const char *path;
     const char *projector; /* a path, or NULL */
     json_t *aliases;       /* strings */
-    json_t *devices;       /* strings; at least one */
+    json_t *devices;       /* strings; none leaves the choice to the probe */
     json_t *settings;
     int64_t workers; /* for each device */
     bool load_on_use;

@@ -96,7 +96,7 @@ void bh_gateway_advance(struct bh_broker *broker)
     struct bh_error error;
     json_t *launch = describe_launch(broker);
     gateway->started_at = broker->now;
-    gateway->pid = bh_spawn("bulkhead-gateway", launch, &gateway->listener, 1, &error);
+    gateway->pid = bh_spawn("bulkhead-gateway", launch, &gateway->listener, 1, NULL, &error);
     json_decref(launch);
     if (gateway->pid)
         return;

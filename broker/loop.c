@@ -68,6 +68,8 @@ static void reap(struct bh_broker *broker)
         struct bh_worker *worker = bh_models_find_process(broker, pid);
         if (worker)
             bh_worker_take_wait_status(broker, worker, status);
+        else if (pid == broker->probe.pid)
+            bh_probe_take_wait_status(broker, status);
         else if (pid == broker->gateway.pid)
             bh_gateway_take_wait_status(broker, status);
     }

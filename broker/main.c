@@ -80,7 +80,6 @@ static void load_models(struct bh_broker *broker)
             loaded++;
         }
     }
-    bh_budget_divide(broker);
 }
 
 static bool start(struct bh_broker *broker, struct bh_error *error)
@@ -95,6 +94,9 @@ static bool start(struct bh_broker *broker, struct bh_error *error)
         return false;
     broker->now = bh_now();
     broker->threads = bh_machine_threads();
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0)
+        broker->topology = bh_topology_read("", &allowed);
     load_models(broker);
     return true;
 }
@@ -115,6 +117,7 @@ static void release(struct bh_broker *broker)
     bh_models_release(broker);
     bh_index_release(&broker->requests_by_id);
     json_decref(broker->configuration.source);
+    free(broker->topology.cores.items);
     free(broker->gateway.last_exit);
     free(broker->gateway.socket);
     free(broker->socket_file.path);

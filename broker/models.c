@@ -21,22 +21,10 @@ struct bh_model *bh_model_create(struct bh_broker *broker, struct bh_model_optio
         .options = options,
         .role = role,
         .slots = (size_t)BH_MIN(BH_MAX(parallel, 1), BH_STATUS_MOST_REQUESTS),
-        .weights = -1,
-        .worker_count = json_array_size(options.devices) * (size_t)options.workers,
     };
     TAILQ_INIT(&model->queue);
-    model->workers = bh_allocate(model->worker_count, sizeof *model->workers);
-    model->routes = bh_allocate(model->worker_count, sizeof *model->routes);
-    for (size_t at = 0; at < model->worker_count; at++) {
-        json_t *device = json_array_get(options.devices, at / (size_t)options.workers);
-        model->workers[at] = (struct bh_worker){
-            .model = model,
-            .device = bh_duplicate(json_string_value(device)),
-            .cache = -1,
-            .route = &model->routes[at],
-        };
-        TAILQ_INIT(&model->workers[at].requests);
-    }
+    const char *device = json_string_value(json_array_get(options.devices, 0));
+    bh_layout_apply(broker, model, bh_layout_of_one(model, device ?: "auto"));
     BH_LIST_PUSH(&broker->models, model);
     return model;
 }
@@ -70,10 +58,44 @@ bool bh_model_open(struct bh_broker *broker, struct bh_model *model)
     return false;
 }
 
+/* NULL for a set that is not open. */
+static json_t *describe_files(const struct bh_file_set *set)
+{
+    if (!set->path)
+        return NULL;
+    json_t *files = json_array();
+    for (size_t at = 0; at < set->count; at++)
+        json_array_append_new(files,
+                              json_pack("{so si}", "name", json_string_nocheck(set->files[at].name),
+                                        "descriptor", set->files[at].descriptor));
+    return json_pack("{ss sb so}", "path", set->path, "is_folder", set->is_folder, "files", files);
+}
+
+void bh_model_describe_files(const struct bh_model *model, json_t *launch)
+{
+    json_object_update_new(launch, describe_files(&model->files));
+    if (model->projector.path)
+        json_object_set_new(launch, "projector", describe_files(&model->projector));
+}
+
+void bh_model_list_files(const struct bh_model *model, struct bh_descriptors *descriptors)
+{
+    for (size_t at = 0; at < model->files.count; at++)
+        BH_LIST_PUSH(descriptors, model->files.files[at].descriptor);
+    for (size_t at = 0; at < model->projector.count; at++)
+        BH_LIST_PUSH(descriptors, model->projector.files[at].descriptor);
+}
+
 void bh_model_begin(struct bh_model *model)
 {
     model->state = BH_MODEL_LOADING;
     model->announced = model->is_trial;
+    model->has_layout = model->needs_room = false;
+    bh_model_call_workers(model);
+}
+
+void bh_model_call_workers(struct bh_model *model)
+{
     for (size_t at = 0; at < (model->is_trial ? 1 : model->worker_count); at++) {
         struct bh_worker *worker = &model->workers[at];
         worker->state = BH_WORKER_WAITING;
@@ -86,7 +108,8 @@ void bh_model_begin(struct bh_model *model)
 void bh_model_unload(struct bh_model *model)
 {
     /* Whoever closes a region last does the slow work of freeing it: let that be a worker. */
-    bh_region_close(&model->weights);
+    for (size_t at = 0; at < model->group_count; at++)
+        bh_region_close(&model->groups[at].weights);
     bh_file_set_close(&model->files);
     bh_file_set_close(&model->projector);
     for (size_t at = 0; at < model->worker_count; at++) {
@@ -187,16 +210,9 @@ struct bh_worker *bh_models_find_process(const struct bh_broker *broker, pid_t p
 static void destroy(struct bh_model *model)
 {
     bh_model_unload(model);
-    for (size_t at = 0; at < model->worker_count; at++) {
-        free(model->workers[at].device);
-        free(model->workers[at].discards.items);
-        free(model->workers[at].last_exit);
-        bh_route_forget(&model->routes[at]);
-    }
+    bh_layout_release(model);
     json_decref(model->options.source);
     json_decref(model->facts);
-    free(model->workers);
-    free(model->routes);
     free(model);
 }
 
@@ -258,10 +274,8 @@ static struct bh_model *load_on_use(struct bh_broker *broker)
     }
     if (broker->configuration.models_max && loaded >= broker->configuration.models_max)
         return victim;
-    if (bh_model_open(broker, wanted)) {
+    if (bh_model_open(broker, wanted))
         bh_model_begin(wanted);
-        bh_budget_divide(broker);
-    }
     broker->wake_at = broker->now;
     return NULL;
 }
@@ -314,6 +328,12 @@ void bh_models_advance(struct bh_broker *broker)
         struct bh_model *model = broker->models.items[index];
         model->is_yielding = model == victim && !owes_a_turn(broker, model);
         unload_if_due(broker, model);
+    }
+    if (broker->probe.model && !bh_model_awaits_layout(broker->probe.model))
+        bh_probe_stop(broker);
+    bh_layouts_advance(broker);
+    for (size_t index = 0; index < broker->models.count; index++) {
+        struct bh_model *model = broker->models.items[index];
         for (size_t at = 0; at < model->worker_count; at++)
             bh_worker_advance(broker, &model->workers[at]);
         bh_queue_advance(broker, model);
@@ -323,6 +343,7 @@ void bh_models_advance(struct bh_broker *broker)
 
 void bh_models_release(struct bh_broker *broker)
 {
+    bh_probe_stop(broker);
     for (size_t at = 0; at < broker->models.count; at++)
         destroy(broker->models.items[at]);
     free(broker->models.items);

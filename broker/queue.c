@@ -49,11 +49,12 @@ bool bh_queue_admit(const struct bh_broker *broker, const struct bh_model *model
 }
 
 /* Another worker would have to compute the request's tokens again. Waiting for its own is worth at
- * most as long as that would take. A suspect always waits, so as to endanger no second worker. */
+ * most as long as that would take. A suspect always waits, so as to endanger no second worker,
+ * unless the fault may well be its device's. */
 static double worth_waiting(const struct bh_broker *broker, const struct bh_worker *worker,
                             const struct bh_request *request)
 {
-    if (request->standing.suspect)
+    if (request->standing.suspect && !request->standing.only_lost_devices)
         return INFINITY;
     const struct bh_model *model = worker->model;
     double speed = (model->busy_tokens + assumed_tokens_per_second) / (model->busy_seconds + 1);

@@ -151,7 +151,7 @@ static void report(struct bh_worker *worker, pid_t pid, struct bh_death *death)
     free(worker->last_exit);
     worker->last_exit = bh_format("The worker %s", text.data);
     bh_log(BH_LOG_WARNING, "worker %d of %s on %s (open requests: %zu) %s", pid,
-           worker->model->options.name, worker->device, count_affected(worker), text.data);
+           worker->model->options.name, worker->group->device, count_affected(worker), text.data);
     bh_buffer_release(&text);
 }
 

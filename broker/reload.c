@@ -3,13 +3,13 @@
  * TRYING: whatever is new loads beside what serves. If any of it fails, all of it is dropped, and
  * nothing has changed. ROLLING: the configuration is in force. A model whose results stay the same
  * keeps its weights and its requests, and its workers are replaced one by one, as if each had been
- * killed. Any other retires: it finishes what it has begun, while its successor takes the rest. */
-#include <fcntl.h>
-
+ * killed. Any other retires: it finishes what it has begun, while its successor takes the rest.
+ *
+ * Where the GPUs have no room for both, the probe's word stands in for the trial, and the successor
+ * loads once the old model has gone. */
 #include "base/check.h"
 #include "base/log.h"
 #include "broker/broker.h"
-#include "broker/regions.h"
 #include "ipc/body.h"
 
 static struct bh_model *find_current(const struct bh_broker *broker, const char *name)
@@ -49,13 +49,8 @@ static void try_candidate(struct bh_broker *broker, struct bh_model *candidate)
                           old->options.workers == candidate->options.workers &&
                           json_equal(old->options.devices, candidate->options.devices);
     old->is_leaving = !candidate->is_trial;
-    if (match >= BH_SETTINGS_SAME_WEIGHTS)
-        candidate->weights = fcntl(old->weights, F_DUPFD_CLOEXEC, 0);
+    candidate->inherits_weights = match >= BH_SETTINGS_SAME_WEIGHTS;
     bh_model_begin(candidate);
-    if (candidate->is_trial) {
-        candidate->workers[0].threads = old->workers[0].threads;
-        candidate->workers[0].memory = old->workers[0].memory;
-    }
 }
 
 static bool read_body(const struct bh_broker *broker, struct bh_slice body,
@@ -99,7 +94,6 @@ void bh_reload_begin(struct bh_broker *broker, struct bh_peer *peer,
     for (size_t at = 0; at < json_array_size(configuration.models); at++)
         try_candidate(broker, bh_model_create(broker, bh_configuration_model(&configuration, at),
                                               BH_ROLE_CANDIDATE));
-    bh_budget_divide(broker);
 }
 
 /* `error` is NULL on success. */
@@ -242,7 +236,8 @@ static void advance_trial(struct bh_broker *broker)
             finish(broker, &error);
             return;
         }
-        is_proven &= model->state != BH_MODEL_LOADING && !bh_model_is_settling(model);
+        is_proven &=
+            model->needs_room || (model->state != BH_MODEL_LOADING && !bh_model_is_settling(model));
     }
     if (is_proven)
         commit(broker);

@@ -76,7 +76,7 @@ static _Noreturn void become(char *path, pid_t parent, int launch, const int *de
 }
 
 pid_t bh_spawn(const char *program, const json_t *launch, const int *descriptors, size_t count,
-               struct bh_error *error)
+               const cpu_set_t *cpus, struct bh_error *error)
 {
     char *path = bh_launch_find(program, error);
     int written = path ? bh_launch_write(launch, error) : -1;
@@ -84,6 +84,8 @@ pid_t bh_spawn(const char *program, const json_t *launch, const int *descriptors
     if (written >= 0) {
         pid_t parent = getpid();
         child = fork();
+        if (child == 0 && cpus)
+            sched_setaffinity(0, sizeof *cpus, cpus);
         if (child == 0)
             become(path, parent, written, descriptors, count);
         if (child < 0)

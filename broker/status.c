@@ -78,7 +78,7 @@ static json_t *describe_worker(const struct bh_broker *broker, const struct bh_w
     return json_pack("{so ss ss ss si ss? sI si so}",
                      "pid", describe_pid(bh_worker_is_running(worker) ? worker->pid : 0),
                      "model", worker->model->options.name,
-                     "device", worker->device,
+                     "device", worker->group->device,
                      "state", state_of(broker, worker),
                      "restarts", worker->restarts,
                      "last_exit", worker->last_exit,

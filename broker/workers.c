@@ -42,11 +42,11 @@ void bh_worker_stop(struct bh_worker *worker, enum bh_worker_state next)
     bh_region_unmap_status(&worker->status);
 
     /* Half-packed weights are of no use, and may bear seals that would stop the next packer. */
-    struct bh_model *model = worker->model;
-    if (model->packer == worker) {
-        model->packer = NULL;
-        if (!bh_region_is_sealed(model->weights))
-            bh_region_close(&model->weights);
+    struct bh_group *group = worker->group;
+    if (group->packer == worker) {
+        group->packer = NULL;
+        if (!bh_region_is_sealed(group->weights))
+            bh_region_close(&group->weights);
     }
 }
 
@@ -81,42 +81,29 @@ static json_t *describe_settings(const struct bh_model *model)
     return settings;
 }
 
-/* NULL for a set that is not open. */
-static json_t *describe_files(const struct bh_file_set *set)
-{
-    if (!set->path)
-        return NULL;
-    json_t *files = json_array();
-    for (size_t at = 0; at < set->count; at++)
-        json_array_append_new(files,
-                              json_pack("{so si}", "name", json_string_nocheck(set->files[at].name),
-                                        "descriptor", set->files[at].descriptor));
-    return json_pack("{ss sb so}", "path", set->path, "is_folder", set->is_folder, "files", files);
-}
-
 static json_t *describe_launch(const struct bh_broker *broker, const struct bh_worker *worker,
                                int status, bool packs)
 {
     const struct bh_model *model = worker->model;
     /* clang-format off */
-    json_t *launch = json_pack("{ss ss sI ss ss so so* si si si sb si sI sI sb}",
+    json_t *launch = json_pack("{ss ss sI ss ss sO* so si si si sb si sI sI sb}",
                                "endpoint", broker->worker_endpoint,
                                "routing_id", worker->routing_id,
                                "log_level", (json_int_t)broker->configuration.log_level,
                                "model", model->options.name,
-                               "device", worker->device,
+                               "device", worker->group->device,
+                               "gpus", worker->group->gpus,
                                "settings", describe_settings(model),
-                               "projector", describe_files(&model->projector),
-                               "weights", model->weights,
+                               "weights", worker->group->weights,
                                "cache", worker->cache,
                                "status", status,
                                "pack_weights", packs,
                                "threads", worker->threads,
                                "memory", (json_int_t)worker->memory,
-                               "sharers", (json_int_t)model->worker_count,
+                               "sharers", (json_int_t)worker->group->worker_count,
                                "announce", !model->announced && worker == model->workers);
     /* clang-format on */
-    json_object_update_new(launch, describe_files(&model->files));
+    bh_model_describe_files(model, launch);
     return launch;
 }
 
@@ -127,18 +114,18 @@ static pid_t spawn(struct bh_broker *broker, struct bh_worker *worker, bool pack
     int status = bh_region_create_status(&worker->status, error);
     if (status < 0)
         return 0;
-    BH_LIST(int) descriptors = {0};
+    struct bh_descriptors descriptors = {0};
     BH_LIST_PUSH(&descriptors, status);
     BH_LIST_PUSH(&descriptors, worker->cache);
-    BH_LIST_PUSH(&descriptors, model->weights);
-    for (size_t at = 0; at < model->files.count; at++)
-        BH_LIST_PUSH(&descriptors, model->files.files[at].descriptor);
-    for (size_t at = 0; at < model->projector.count; at++)
-        BH_LIST_PUSH(&descriptors, model->projector.files[at].descriptor);
+    BH_LIST_PUSH(&descriptors, worker->group->weights);
+    bh_model_list_files(model, &descriptors);
 
     snprintf(worker->routing_id, sizeof worker->routing_id, "w%" PRIu64, ++broker->last_routing_id);
     json_t *launch = describe_launch(broker, worker, status, packs);
-    pid_t pid = bh_spawn("bulkhead-worker", launch, descriptors.items, descriptors.count, error);
+    /* More threads than its seat has CPUs would spin in each other's way. */
+    const cpu_set_t *cpus = &worker->seat.cpus;
+    pid_t pid = bh_spawn("bulkhead-worker", launch, descriptors.items, descriptors.count,
+                         worker->threads <= CPU_COUNT(cpus) ? cpus : NULL, error);
     json_decref(launch);
     free(descriptors.items);
     close(status);
@@ -153,15 +140,21 @@ static bool open_regions(struct bh_worker *worker, struct bh_error *error)
         bh_route_forget(worker->route);
         worker->cache = bh_region_create_cache(error);
     }
-    if (worker->model->weights < 0)
-        worker->model->weights = bh_region_create_weights(error);
-    return worker->cache >= 0 && worker->model->weights >= 0;
+    struct bh_group *group = worker->group;
+    if (group->weights < 0) {
+        group->weights = bh_region_create_weights(error);
+        /* Otherwise all would lie on the packer's node. Packing can make weights a little larger.
+         */
+        if (group->weights >= 0 && group->nodes)
+            bh_topology_spread(group->weights, 2 * group->host_bytes, group->nodes);
+    }
+    return worker->cache >= 0 && group->weights >= 0;
 }
 
 static void start(struct bh_broker *broker, struct bh_worker *worker)
 {
     struct bh_error error;
-    bool packs = !bh_region_is_sealed(worker->model->weights);
+    bool packs = !bh_region_is_sealed(worker->group->weights);
     worker->memory_kills = bh_memory_kills();
     if (open_regions(worker, &error))
         worker->pid = spawn(broker, worker, packs, &error);
@@ -170,10 +163,16 @@ static void start(struct bh_broker *broker, struct bh_worker *worker)
         return;
     }
     if (packs)
-        worker->model->packer = worker;
+        worker->group->packer = worker;
     worker->state = BH_WORKER_LOADING;
     worker->started_at = broker->now;
     worker->progressed = worker->is_stale = worker->cache_is_stale = false;
+}
+
+/* On GPUs, a trial is the probe's alone: there is no room for a second copy of the model. */
+static bool has_shares(const struct bh_worker *worker)
+{
+    return worker->threads > 0 && !(worker->model->is_trial && worker->model->needs_room);
 }
 
 void bh_worker_advance(struct bh_broker *broker, struct bh_worker *worker)
@@ -186,7 +185,8 @@ void bh_worker_advance(struct bh_broker *broker, struct bh_worker *worker)
         broker->wake_at = broker->now;
     }
     /* The cache has one writer, so the last process must be gone first. */
-    if (worker->state == BH_WORKER_WAITING && !worker->pid && !worker->model->packer &&
+    if (worker->state == BH_WORKER_WAITING && !worker->pid && !worker->group->packer &&
+        has_shares(worker) && bh_probe_has_room(broker, worker) &&
         bh_broker_due(broker, worker->due))
         start(broker, worker);
 }
@@ -196,7 +196,7 @@ static void take_ready(struct bh_broker *broker, struct bh_worker *worker, struc
     struct bh_model *model = worker->model;
     struct bh_error error;
     json_t *facts = bh_body_decode(&body, &error);
-    if (!json_is_object(facts) || !bh_region_is_sealed(model->weights)) {
+    if (!json_is_object(facts) || !bh_region_is_sealed(worker->group->weights)) {
         json_decref(facts);
         bh_worker_recover(broker, worker, BH_ENDING_GARBLED);
         return;
@@ -209,8 +209,8 @@ static void take_ready(struct bh_broker *broker, struct bh_worker *worker, struc
         model->last_used = broker->now;
     model->state = BH_MODEL_READY;
     model->announced |= worker == model->workers;
-    if (model->packer == worker)
-        model->packer = NULL;
+    if (worker->group->packer == worker)
+        worker->group->packer = NULL;
     else
         worker->load_seconds = broker->now - worker->started_at;
 
@@ -247,7 +247,10 @@ void bh_workers_take_message(struct bh_broker *broker, const struct bh_message *
 
     bool is_about_request =
         type == BH_MESSAGE_OUTPUT || type == BH_MESSAGE_ERROR || type == BH_MESSAGE_CLEARED;
-    if (type == BH_MESSAGE_FAILED) {
+    if (type == BH_MESSAGE_FAILED && worker->group->gpus) {
+        /* A GPU that was lost may take seconds to come back. */
+        bh_worker_retry_start(broker, worker, &envelope->error);
+    } else if (type == BH_MESSAGE_FAILED) {
         bh_worker_give_up(broker, worker, &envelope->error);
     } else if (type == BH_MESSAGE_READY && worker->state == BH_WORKER_LOADING) {
         take_ready(broker, worker, message->body);

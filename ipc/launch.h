@@ -12,8 +12,8 @@
  *            models_max (0: no limit), exit_with_parent
  *   gateway  api_keys, tls_key_file, tls_certificate_file, cors_origins, allowed_hosts, api_prefix,
  *            keepalive_interval (of SSE comments; 0: none), slots_route, metrics_route
- *   models   [{name, aliases, path, projector (a path, or null), devices, workers, load_on_use,
- *              idle_unload (0: never), settings}]
+ *   models   [{name, aliases, path, projector (a path, or null), devices (none: every GPU),
+ * workers, load_on_use, idle_unload (0: never), settings}]
  *
  * A model's settings are the worker's business. Null leaves a choice to the model or the machine.
  *
@@ -24,7 +24,14 @@
  * yarn_beta_fast, yarn_beta_slow}, image_min_tokens, image_max_tokens, image_max_size,
  * image_max_pixels, projector_is_optional, defaults {the request fields that flags have set}
  *
+ * Those that concern GPUs are null unless a flag was given:
+ *
+ *   gpu_layers, split_mode, tensor_split [shares], main_gpu, tensor_overrides [{pattern, device}],
+ *   cpu_experts, cpu_expert_layers, offload_cache, stream_weights, offload_projector, fit,
+ *   margins [MiB]
+ *
  * `bulkhead-worker` gets: endpoint, routing_id, log_level, model (its name), device, settings,
+ *   gpus [{name, memory, share, is_main}] (absent on the CPU; a restart keeps them),
  *   path, is_folder, files [{name, descriptor}], projector (absent, or those three again), the
  *   descriptors weights, cache and status,
  *   pack_weights (true: size, fill and seal the empty `weights` before `ready`), and its shares of
@@ -34,6 +41,18 @@
  *   process: see bh_wire_connect_as(). The broker has sized and zeroed `status`; the worker sizes
  *   `cache`. The workers of a model may use `weights` once it has F_SEAL_WRITE, F_SEAL_SHRINK and
  *   F_SEAL_GROW, which the packer adds even if it has nothing to pack.
+ *
+ * `bulkhead-probe` gets a task. "list" prints the devices, and "doctor" checks them
+ * (probe/doctor/). "choose" gets: log_level, patience (with a driver), a model as a worker gets it,
+ * its devices and workers, claims [{gpus, is_taken, is_going}] (one for each worker that has shares
+ * of GPUs), company {workers, bytes} (models that are yet to get theirs), and rehearses (find all
+ * that would keep the model from loading). With a `layout` and `memory`, it only tries those. It
+ * writes to the descriptor `answer` an error {code, message}, or {layout, needs_room}; the latter
+ * says that the claims which are going must end first. A layout lists groups of workers:
+ *
+ *   [{device, workers, host_bytes (of weights), packing (equal where packed weights are), gpus
+ *     [{name, memory, share, is_main, card (the same in each API), claim (memory and margin),
+ *       capacity (what was free before any claim), is_on_host}]}]; on the CPU, the first two alone
  *
  * `bulkhead-gateway` gets: socket, log_level, listener (a descriptor), host, port, read_timeout,
  *   max_request_bytes, settings (the configuration's `gateway`), hang_timeout (it ends itself with

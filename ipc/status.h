@@ -9,9 +9,9 @@ enum {
     BH_STATUS_MOST_REQUESTS = 1024
 }; /* also the highest -np */
 
-/* The exit code of a worker or gateway that starting again would not help. */
 enum {
-    BH_EXIT_UNLOADABLE = 78
+    BH_EXIT_DEVICE_LOST = 69,
+    BH_EXIT_UNLOADABLE = 78, /* of a worker or gateway that starting again would not help */
 };
 
 /* One thread's activity. It hangs if it is busy while its counter stands still. */

@@ -213,7 +213,7 @@ int main(void)
     }
     if (get_ready(&worker, &error)) {
         serve(&worker);
-        _Exit(EXIT_FAILURE);
+        _Exit(BH_EXIT_DEVICE_LOST);
     }
     send_message(&worker, &(struct bh_envelope){.type = BH_MESSAGE_FAILED, .error = error},
                  (struct bh_slice){0}, (struct bh_slice){0});

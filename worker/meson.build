@@ -12,7 +12,17 @@ worker_policy = declare_dependency(
   dependencies: [ipc, engine_image, xxhash],
 )
 
+# The loading of a model, which the probe rehearses.
+worker_model = declare_dependency(
+  link_with: static_library(
+    'worker_model',
+    'announce.c', 'model.c', 'placement.c', 'weights.c',
+    dependencies: [worker_policy, worker_request, engine, threads],
+  ),
+  dependencies: [worker_policy, worker_request, engine, threads],
+)
+
 programs += {'bulkhead-worker': {
-  'sources': files('announce.c', 'last_words.c', 'main.c', 'model.c', 'reception.c', 'weights.c'),
-  'dependencies': [worker_policy, worker_request, engine, threads],
+  'sources': files('last_words.c', 'main.c', 'reception.c'),
+  'dependencies': [worker_model],
 }}

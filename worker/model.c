@@ -11,6 +11,7 @@
 #include "base/log.h"
 #include "ipc/launch.h"
 #include "ipc/status.h"
+#include "worker/placement.h"
 
 enum {
     USUAL_PARALLEL = 16,
@@ -81,6 +82,7 @@ static struct bh_engine_options engine_options(const json_t *launch,
                    .max_tokens = (uint32_t)integer(settings, "image_max_tokens", 0),
                    .max_side = (uint32_t)integer(settings, "image_max_size", 0),
                    .max_pixels = (uint64_t)integer(settings, "image_max_pixels", 0)},
+        .placement = bh_placement_from_launch(launch),
         .report_progress = progress->report,
         .progress_context = progress->context,
     };
@@ -256,12 +258,23 @@ static bool warm_up(struct bh_model *model, struct bh_error *error)
     return sound;
 }
 
-bool bh_model_load(struct bh_model *model, json_t *launch, const struct bh_progress *progress,
+bool bh_model_plan(struct bh_model *model, const json_t *launch, const struct bh_progress *progress,
                    struct bh_error *error)
 {
     *model = (struct bh_model){.options = engine_options(launch, progress), .cache_file = -1};
+    return open_engine(model, launch, error);
+}
+
+bool bh_model_check(struct bh_model *model, json_t *launch, struct bh_error *error)
+{
+    return divide_memory(model, launch, error) && create_intake(model, launch, error);
+}
+
+bool bh_model_load(struct bh_model *model, json_t *launch, const struct bh_progress *progress,
+                   struct bh_error *error)
+{
     bool first = is_set(launch, "pack_weights");
-    if (!open_engine(model, launch, error) || !divide_memory(model, launch, error) ||
+    if (!bh_model_plan(model, launch, progress, error) || !divide_memory(model, launch, error) ||
         !(first ? load_first(model, launch, progress, error) : load_again(model, launch, error)))
         return false;
     attach(model);
@@ -283,6 +296,7 @@ void bh_model_release(struct bh_model *model)
         bh_source_destroy(model->projector);
     if (model->states.base)
         munmap(model->states.base, model->budget.states);
+    bh_placement_release_request(&model->options.placement);
     bh_weights_unmap(&model->weights);
     bh_cache_destroy(model->cache);
     if (model->cache_file >= 0)

@@ -25,6 +25,11 @@ struct bh_model {
  * reports to `progress` for as long as it lives. Release the model even if this fails. */
 BH_MUST_USE bool bh_model_load(struct bh_model *model, json_t *launch,
                                const struct bh_progress *progress, struct bh_error *error);
+/* For the probe, which takes no memory for weights or cache, on any device. The first makes the
+ * engine, so that its facts are known. The second finds what else would keep it from loading. */
+BH_MUST_USE bool bh_model_plan(struct bh_model *model, const json_t *launch,
+                               const struct bh_progress *progress, struct bh_error *error);
+BH_MUST_USE bool bh_model_check(struct bh_model *model, json_t *launch, struct bh_error *error);
 void bh_model_release(struct bh_model *model);
 
 /* Appends the body of `ready`. */

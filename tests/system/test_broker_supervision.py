@@ -192,7 +192,6 @@ def test_suspending_the_whole_server_is_no_hang(server, native):
         ("crash", 3, "SIGSEGV"),
         ("crash", -1, "SIGSEGV"),
         ("assert", 3, 'the stand-in was told to" at ../tests/unit/broker/stand_in.c:'),
-        ("device", 0, "exited with status 1: the device is lost"),
         ("hang", 3, "hung in a step"),
         ("hang", -1, "hung in intake"),
     ],
@@ -212,6 +211,15 @@ def test_a_request_that_kills_workers_fails_alone(server, native, fault, at, rea
     worker = server.workers()[0]
     assert worker["restarts"] - restarts == (2 if at < 0 else 3)
     assert reason in worker["last_exit"] and worker["last_exit"].endswith("requests: poison")
+
+
+def test_a_lost_device_convicts_nobody(server, native):
+    restarts = server.workers()[0]["restarts"]
+    id = native.submit({"count": 20, "fault": "device", "at": 3})
+    worker = wait_for(lambda: (w := server.workers()[0])["restarts"] >= restarts + 3 and w)
+    assert "lost its device: the device is lost" in worker["last_exit"]
+    native.send("cancel", id)
+    assert "discard" not in about(native)["seen"][0]
 
 
 def test_sigkill_makes_suspects_only_when_memory_ran_out(stand_in):

@@ -37,7 +37,7 @@ def test_defaults_are_safe_and_leave_sampling_to_the_model():
     assert broker["max_waiting_bytes"] == 1 << 30
     assert configuration["gateway"]["cors_origins"] == []
     (model,) = configuration["models"]
-    assert (model["name"], model["devices"], model["load_on_use"]) == ("m.gguf", ["CPU"], False)
+    assert (model["name"], model["devices"], model["load_on_use"]) == ("m.gguf", [], False)
     assert model["settings"]["defaults"] == {}
     assert model["settings"]["context_shift"] is None
 
@@ -49,11 +49,23 @@ def test_defaults_are_safe_and_leave_sampling_to_the_model():
         ("-np -1 -t -1 -b 7 -ub 3", {"parallel": None, "threads": None, "batch": 7, "ubatch": 3}),
         ("-cram 3 --quantize Q8_0 -nr", {"cache_ram": 3 << 20, "quantize": True, "repack": False}),
         ("--no-context-shift --mlock=off -sp", {"context_shift": False, "spell_control": True}),
+        ("-ngl 7 -ts 0/1.5 -mg 1", {"gpu_layers": 7, "tensor_split": [0, 1.5], "main_gpu": 1}),
+        ("-ngl all -nkvo", {"gpu_layers": 2**31 - 1, "offload_cache": False}),
+        ("-ngl 3 -ngl -1 -ncmoe 2", {"gpu_layers": None, "cpu_expert_layers": 2}),
         ("--no-warmup=false --cache-ram -1", {"warmup": True, "cache_ram": -1}),
     ],
 )
 def test_flags_reach_the_settings(line, expected):
     assert expected.items() <= settings_of(line).items()
+
+
+def test_devices_get_one_spelling_and_patterns_keep_their_commas():
+    model = model_of("-dev 'cuda1, VULKAN0,CUDA1' -ot 'a{1,2}=cuda1,(?=b)=CPU' -ot c=Vulkan0")
+    assert model["devices"] == ["CUDA1", "Vulkan0"]
+    overrides = [
+        (rule["pattern"], rule["device"]) for rule in model["settings"]["tensor_overrides"]
+    ]
+    assert overrides == [("a{1,2}", "CUDA1"), ("(?=b)", "CPU"), ("c", "Vulkan0")]
 
 
 def test_rope_flags():
@@ -149,8 +161,11 @@ def test_secrets_stay_out_of_the_origin(tmp_path):
         ("--ssl-key-file k", "both --ssl-key-file and --ssl-cert-file"),
         ("-Cr 7-3", "a range of CPUs"),
         ("-a \udcff", "not UTF-8"),
-        ("-dev CUDA0", "-dev: the device CUDA0 does not exist"),
-        ("-ot a=Vulkan1 -ot b=CPU", "the device Vulkan1 does not exist"),
+        ("-dev Metal0", "-dev: the device Metal0 does not exist"),
+        ("-ot a=Vulkan -ot b=CPU", "the device Vulkan does not exist"),
+        ("-ot a=CPU,b", 'got "b", but expected PATTERN=DEVICE'),
+        ("-ts 1,-1", "a number for each GPU"),
+        ("-ts 1,nan", "a number for each GPU"),
         ("-ctk q5_1", "-ctk: the cache cannot be of type q5_1; the nearest is q8_0"),
         ("-ctv iq4_nl", "the nearest is q4_0"),
         ("-ctv bf16", "the nearest is f16"),
@@ -172,12 +187,12 @@ def test_asking_for_what_we_do_anyway_is_not_refused():
 
 
 def test_each_flag_without_effect_gets_one_note():
-    line = "-m m.gguf -ngl 1 -ngl all -fa on --spec-replace a b -ts 3,1 -mg 1 -nkvo -c 5 -fa"
+    line = "-m m.gguf -tb 1 -tb 2 -fa on --spec-replace a b --no-host -c 5 -fa"
     configuration, log = resolve(*line.split())
     assert configuration["models"][0]["settings"]["context"] == 5
     notes = dict(entry.removeprefix("bulkhead: note: ").split(": ", 1) for entry in log)
-    assert len(log) == len(notes) == 6
-    assert all("computes on the CPU" in notes[flag] for flag in ("-ngl", "-ts", "-mg", "-nkvo"))
+    assert len(log) == len(notes) == 4
+    assert "one pool of threads" in notes["-tb"]
 
 
 USERS_LINES = [
@@ -204,7 +219,7 @@ USERS_LINES = [
     (
         r'-m jamba.gguf -b 4096 -ub 1024 -c 262144 -fa -ngl 999 -ot "blk\.(31|30)\.=CUDA0"'
         ' -ot "exps=CPU" --jinja',
-        "the device CUDA0 does not exist",
+        None,
     ),
     ("-m jina-bert-v2.gguf -ts 0,1 -b 8192 -ub 8192 --embeddings", None),
 ]

@@ -3,9 +3,10 @@ command_library = static_library(
   'command',
   'catalog.c', 'configuration.c', 'connection.c', 'preset.c',
   'flags/arguments.c', 'flags/convert.c', 'flags/flag.c', 'flags/help.c', 'flags/lookup.c',
+  'flags/table_devices.c',
   'flags/table_model.c', 'flags/table_noted.c', 'flags/table_refused.c', 'flags/table_request.c',
   'flags/table_server.c', 'flags/table_speculation.c', 'flags/tables.c', 'flags/text.c',
-  dependencies: [ipc, hub, dependency('inih')],
+  dependencies: [ipc, hub, engine_gpu, dependency('inih')],
 )
 command = declare_dependency(link_with: command_library, dependencies: [ipc, hub])
 

@@ -1,7 +1,5 @@
 /* `bulkhead serve`: resolves its flags, then becomes the broker, under the same process id. */
 #include "base/check.h"
-#include "base/log.h"
-#include "base/machine.h"
 #include "ipc/launch.h"
 #include "tools/command/command.h"
 #include "tools/command/configuration.h"
@@ -13,12 +11,6 @@ static void print_version(FILE *file)
     fputs("bulkhead " BH_VERSION "\n", file);
 }
 
-static void print_devices(FILE *file)
-{
-    fprintf(file, "CPU: %d threads, %s free\n", bh_machine_threads(),
-            bh_size_text(bh_machine_memory()).text);
-}
-
 /* Returns whether one of the flags that need no model was given. */
 static bool print_if_asked(const json_t *own)
 {
@@ -27,7 +19,6 @@ static bool print_if_asked(const json_t *own)
         void (*print)(FILE *file);
     } printers[] = {
         {"version", print_version},
-        {"devices", print_devices},
         {"completion", bh_help_print_completion},
         {"reference", bh_help_print_reference},
     };
@@ -52,6 +43,12 @@ static void print_configuration(json_t *configuration)
 /* Returns only after printing the configuration, or on failure. */
 static bool serve(const struct bh_arguments *arguments, struct bh_error *error)
 {
+    if (json_is_true(json_object_get(arguments->own, "devices"))) {
+        json_t *launch = json_pack("{ss}", "task", "list");
+        bh_launch_exec("bulkhead-probe", launch, error);
+        json_decref(launch);
+        return false;
+    }
     if (json_integer_value(bh_arguments_given(arguments, "broker.port")) < 0 &&
         !bh_arguments_given(arguments, "broker.socket"))
         return bh_fail(error, BH_ERROR_INVALID, "--port -1 serves no HTTP, so it needs --socket");

@@ -90,7 +90,7 @@ static void hang(void)
 static void lose_device(void)
 {
     snprintf(status->assertion, sizeof status->assertion, "the device is lost");
-    _exit(EXIT_FAILURE);
+    _exit(BH_EXIT_DEVICE_LOST);
 }
 
 static void be_killed(void)

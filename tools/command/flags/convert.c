@@ -70,56 +70,18 @@ json_t *bh_convert_quiet(json_t *value, struct bh_error *error)
     return json_integer(json_is_true(value) ? BH_LOG_ERROR : BH_LOG_INFO);
 }
 
-static bool check_device(const char *name, struct bh_error *error)
-{
-    return strcasecmp(name, "CPU") == 0 ||
-           bh_fail(error, BH_ERROR_UNSUPPORTED,
-                   "the device %.80s does not exist; this build has only the device CPU", name);
-}
-
-json_t *bh_convert_devices(json_t *value, struct bh_error *error)
-{
-    struct bh_slice word;
-    for (const char *list = json_string_value(value); bh_next_word(&list, ", ", &word);) {
-        char name[96];
-        snprintf(name, sizeof name, "%.*s", (int)word.size, word.data);
-        if (strcmp(name, "none") != 0 && !check_device(name, error))
-            return NULL;
-    }
-    return json_pack("[s]", "CPU");
-}
-
-json_t *bh_convert_tensor_overrides(json_t *value, struct bh_error *error)
-{
-    size_t at = 0;
-    json_t *item = NULL;
-    json_array_foreach (value, at, item) {
-        const char *equals = strrchr(json_string_value(item), '=');
-        /* A comma within a pattern, as in {1,2}, leaves a piece that names no device. */
-        if (!equals && at + 1 == json_array_size(value))
-            return reject(json_string_value(item), "PATTERN=DEVICE", error);
-        if (equals && !check_device(equals + 1, error))
-            return NULL;
-    }
-    return json_incref(value);
-}
-
+/* In llama-server, -1 is auto and any lower number is all. */
 json_t *bh_convert_layers(json_t *value, struct bh_error *error)
 {
     const char *text = json_string_value(value);
-    const char *digits = text + (*text == '-');
-    if ((*digits && !digits[strspn(digits, "0123456789")]) || strcmp(text, "auto") == 0 ||
-        strcmp(text, "all") == 0)
-        return json_incref(value);
-    return reject(text, "a number of layers, auto or all", error);
-}
-
-json_t *bh_convert_shares(json_t *value, struct bh_error *error)
-{
-    const char *text = json_string_value(value);
-    if (*text && !text[strspn(text, "0123456789.,/ ")])
-        return json_incref(value);
-    return reject(text, "a number for each device, such as 3,1", error);
+    char *end = NULL;
+    long long count = strtoll(text, &end, 10);
+    bool is_number = end != text && !*end;
+    if (is_number ? count == -1 : strcmp(text, "auto") == 0)
+        return json_null();
+    if (!is_number && strcmp(text, "all") != 0)
+        return reject(text, "a number of layers, auto or all", error);
+    return json_integer(is_number && count >= 0 ? BH_MIN(count, INT32_MAX) : INT32_MAX);
 }
 
 json_t *bh_convert_cpu_mask(json_t *value, struct bh_error *error)

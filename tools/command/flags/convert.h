@@ -17,10 +17,7 @@ bh_flag_converter bh_convert_verbose;
 bh_flag_converter bh_convert_quiet;
 
 /* The machine. */
-bh_flag_converter bh_convert_devices;
-bh_flag_converter bh_convert_tensor_overrides;
-bh_flag_converter bh_convert_layers; /* these two only check */
-bh_flag_converter bh_convert_shares;
+bh_flag_converter bh_convert_layers;   /* to a number, or null for auto */
 bh_flag_converter bh_convert_cpu_mask; /* to an array of CPU numbers */
 bh_flag_converter bh_convert_cpu_range;
 

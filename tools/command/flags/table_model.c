@@ -25,14 +25,6 @@ static const struct bh_flag model[] = {
     {"--quantize", "none|q8_0", BH_FLAG_CHOICE, .target = "settings.quantize", .initial = "none",
      .convert = bh_convert_quantize,
      .help = "Quantizes F32, F16 and BF16 matrices while loading them."},
-    {"-dev --device", "NAME,...", BH_FLAG_TEXT, .target = "model.devices", .initial = "CPU",
-     .variables = "LLAMA_ARG_DEVICE", .convert = bh_convert_devices,
-     .help = "The devices to compute on. `none` means the CPU, which is this build's only one."},
-    {"-ot --override-tensor", "PATTERN=DEVICE,...", BH_FLAG_LIST,
-     .variables = "LLAMA_ARG_OVERRIDE_TENSOR", .convert = bh_convert_tensor_overrides,
-     .help = "Puts the weights whose names match on a device, which has to exist."},
-    {"--workers", "N", BH_INTEGER(1, 256), .target = "model.workers", .initial = "1",
-     .help = "Worker processes for each device. They share the weights and divide the threads."},
 };
 const struct bh_flag_table bh_model_flags = {"Model", model, BH_COUNT(model)};
 

@@ -10,7 +10,7 @@
 #define COUNT "N", BH_INTEGER(-1, INT32_MAX)
 #define FRACTION "X", BH_NUMBER(-1, 1e9)
 
-#define ON_CPU NOTE("This build has no GPU back end; it computes on the CPU.")
+#define SAME_ON_GPU NOTE("A GPU back end chooses its own buffers and kernels.")
 #define ONE_POOL NOTE("Prompts and replies share one pool of threads, which -t and -C govern.")
 #define SELF_TUNED NOTE("Threads spin briefly, then sleep, and the kernel places them.")
 #define PAGED NOTE("All requests share one paged cache, which finds any prefix by itself.")
@@ -20,25 +20,11 @@
 #define NO_PAGE NOTE("This build has no web page to set up.")
 
 static const struct bh_flag noted[] = {
-    {"-ngl --gpu-layers --n-gpu-layers", "N|auto|all", BH_FLAG_TEXT,
-     .variables = "LLAMA_ARG_N_GPU_LAYERS", .convert = bh_convert_layers, ON_CPU},
-    {"-sm --split-mode", "none|layer|row|tensor", BH_FLAG_CHOICE,
-     .variables = "LLAMA_ARG_SPLIT_MODE", ON_CPU},
-    {"-ts --tensor-split", "SHARE,...", BH_FLAG_TEXT, .variables = "LLAMA_ARG_TENSOR_SPLIT",
-     .convert = bh_convert_shares, ON_CPU},
-    {"-mg --main-gpu", COUNT, .variables = "LLAMA_ARG_MAIN_GPU", ON_CPU},
-    {"-kvo --kv-offload", .negations = "-nkvo --no-kv-offload", .variables = "LLAMA_ARG_KV_OFFLOAD",
-     ON_CPU},
-    {"--op-offload", .negations = "--no-op-offload", ON_CPU},
-    {"-cmoe --cpu-moe", .variables = "LLAMA_ARG_CPU_MOE", ON_CPU},
-    {"-ncmoe --n-cpu-moe", COUNT, .variables = "LLAMA_ARG_N_CPU_MOE", ON_CPU},
-    {"--no-host", .variables = "LLAMA_ARG_NO_HOST", ON_CPU},
-    {"-fit --fit", .kind = BH_FLAG_TRISTATE, .variables = "LLAMA_ARG_FIT", ON_CPU},
-    {"-fitt --fit-target", "MIB,...", BH_FLAG_TEXT, .variables = "LLAMA_ARG_FIT_TARGET",
-     .convert = bh_convert_shares, ON_CPU},
-    {"-fitc --fit-ctx", COUNT, .variables = "LLAMA_ARG_FIT_CTX", ON_CPU},
-    {"-bs --backend-sampling", .variables = "LLAMA_ARG_BACKEND_SAMPLING", ON_CPU},
-    {"-nommq --no-mul-mat-q -lvram --low-vram", ON_CPU},
+    {"--no-host", .variables = "LLAMA_ARG_NO_HOST", SAME_ON_GPU},
+    {"-bs --backend-sampling", .variables = "LLAMA_ARG_BACKEND_SAMPLING", SAME_ON_GPU},
+    {"-nommq --no-mul-mat-q -lvram --low-vram", SAME_ON_GPU},
+    {"-fitc --fit-ctx", COUNT, .variables = "LLAMA_ARG_FIT_CTX",
+     NOTE("The context that has to fit beside the weights is set with -c.")},
 
     {"-fa --flash-attn", .kind = BH_FLAG_TRISTATE, .variables = "LLAMA_ARG_FLASH_ATTN",
      NOTE("Attention is always computed in tiles.")},
@@ -56,7 +42,7 @@ static const struct bh_flag noted[] = {
     {"--cpu-strict --cpu-strict-batch", COUNT, SELF_TUNED},
     {"--prio --prio-batch", COUNT, NOTE("The server keeps the priority that it starts with.")},
     {"--numa", "distribute|isolate|numactl", BH_FLAG_CHOICE, .variables = "LLAMA_ARG_NUMA",
-     NOTE("Memory is placed by the kernel; start the server under numactl to steer it.")},
+     NOTE("--workers N gives each worker a NUMA node; otherwise, steer the server with numactl.")},
     {"--threads-http", COUNT, .variables = "LLAMA_ARG_THREADS_HTTP",
      NOTE("One event loop serves all connections.")},
 
@@ -85,8 +71,6 @@ static const struct bh_flag noted[] = {
     {"--log-format", "text|json", BH_FLAG_CHOICE, PLAIN_LOG},
     {"--log-enable --log-append --verbose-prompt", PLAIN_LOG},
 
-    {"--mmproj-offload", .negations = "--no-mmproj-offload",
-     .variables = "LLAMA_ARG_MMPROJ_OFFLOAD", ON_CPU},
     {"--visual-max-image-cache", COUNT, NOTE("Recent pictures' encodings are always kept.")},
 
     {"--spec-draft-n-max --draft --draft-n --draft-max", COUNT,

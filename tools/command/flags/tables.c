@@ -4,13 +4,11 @@
 #include "base/check.h"
 
 const struct bh_flag_table *const bh_serve_tables[] = {
-    &bh_model_flags,     &bh_memory_flags,
-    &bh_network_flags,   &bh_supervision_flags,
-    &bh_catalog_flags,   &bh_chat_flags,
-    &bh_sampling_flags,  &bh_speculation_flags,
-    &bh_embedding_flags, &bh_picture_flags,
-    &bh_rope_flags,      &bh_noted_flags,
-    &bh_refused_flags,   NULL,
+    &bh_model_flags,     &bh_device_flags,      &bh_memory_flags,
+    &bh_network_flags,   &bh_supervision_flags, &bh_catalog_flags,
+    &bh_chat_flags,      &bh_sampling_flags,    &bh_speculation_flags,
+    &bh_embedding_flags, &bh_picture_flags,     &bh_rope_flags,
+    &bh_noted_flags,     &bh_refused_flags,     NULL,
 };
 
 static const struct bh_flag printing[] = {

@@ -13,6 +13,7 @@
 #include "tools/command/flags/arguments.h"
 
 extern const struct bh_flag_table bh_model_flags;
+extern const struct bh_flag_table bh_device_flags;
 extern const struct bh_flag_table bh_memory_flags;
 extern const struct bh_flag_table bh_embedding_flags;
 extern const struct bh_flag_table bh_picture_flags;
