@@ -1,4 +1,4 @@
-/* Joins a model's plans to back ends. */
+/* Builds a model's plans, and hands each call to the back end of its part. */
 #include "engine/engine.h"
 
 #include <strings.h>
@@ -7,23 +7,15 @@
 
 #include "base/check.h"
 #include "base/clock.h"
-#include "engine/cpu/cpu.h"
 #include "engine/models/models.h"
 #include "engine/patches.h"
 #include "engine/projector.h"
+#include "engine/spread.h"
 
 static const double slice_seconds = 0.01; /* between looks at the clock */
 
-struct part {
-    const struct bh_source *source;
-    struct bh_plan plan;
-    struct bh_backend *backend; /* NULL for a part that the engine lacks */
-    size_t packed_offset;
-};
-
 struct bh_engine {
-    struct part parts[BH_ENGINE_PARTS];
-    struct bh_backend_options device;
+    struct bh_spread spread;
     struct bh_engine_facts facts;
     struct bh_projector projector;
     struct bh_patches *patches;
@@ -66,7 +58,7 @@ static void count_weights(const struct bh_source *source, bool quantize,
 
 /* RoPE's settings count through the frequencies that they lead to, which may also depend on the
  * context. */
-static void describe_numerics(const struct part *part, const struct bh_backend_options *options,
+static void describe_numerics(const struct bh_part *part, const struct bh_backend_options *options,
                               struct bh_buffer *text)
 {
     uint64_t identity[2];
@@ -75,6 +67,8 @@ static void describe_numerics(const struct part *part, const struct bh_backend_o
     bh_buffer_format(text, "%s %s %u %d %d %d %u", BH_VERSION, part->backend->kernels,
                      part->backend->numerics_version, options->quantize, options->key_type,
                      options->value_type, part->plan.window);
+    if (part->op_devices)
+        bh_buffer_append(text, part->op_devices, part->plan.ops.count);
     for (size_t at = 0; at < part->plan.ops.count; at++) {
         const struct bh_op *op = &part->plan.ops.items[at];
         if (op->kind == BH_OP_ATTENTION)
@@ -90,8 +84,8 @@ static void hash_numerics(struct bh_engine *engine)
 {
     struct bh_buffer text = {0};
     for (int at = 0; at < BH_ENGINE_PARTS; at++)
-        if (engine->parts[at].backend)
-            describe_numerics(&engine->parts[at], &engine->device, &text);
+        if (engine->spread.parts[at].backend)
+            describe_numerics(&engine->spread.parts[at], &engine->spread.options.backend, &text);
     if (engine->facts.vision) {
         const struct bh_picture_settings *settings = &engine->facts.vision->settings;
         bh_buffer_format(&text, " %u %u %u", settings->min_tokens, settings->max_tokens,
@@ -103,29 +97,10 @@ static void hash_numerics(struct bh_engine *engine)
     bh_buffer_release(&text);
 }
 
-/* Gives a part's plan a back end, and counts its memory. */
-static bool place(struct bh_engine *engine, struct part *part, struct bh_error *error)
-{
-    struct bh_backend_options options = engine->device;
-    if (engine->parts[BH_PART_MODEL].backend)
-        options.sibling = engine->parts[BH_PART_MODEL].backend;
-    struct bh_kernels kernels;
-    bh_kernels_fill_best(&kernels);
-    part->backend = bh_cpu_create(&part->plan, &options, &kernels, error);
-    if (!part->backend)
-        return false;
-    struct bh_engine_facts *facts = &engine->facts;
-    part->packed_offset = facts->packed_bytes;
-    facts->packed_bytes += part->backend->packed_bytes;
-    facts->mapped_bytes += part->backend->mapped_bytes;
-    facts->scratch_bytes += part->backend->scratch_bytes;
-    return true;
-}
-
 static bool load_model(struct bh_engine *engine, const struct bh_engine_options *options,
                        struct bh_error *error)
 {
-    struct part *part = &engine->parts[BH_PART_MODEL];
+    struct bh_part *part = &engine->spread.parts[BH_PART_MODEL];
     struct bh_model_options wanted = {options->max_rows, options->max_logits, options->context,
                                       options->rope,     options->embeddings, options->pooling};
     struct bh_model_facts model;
@@ -144,11 +119,6 @@ static bool load_model(struct bh_engine *engine, const struct bh_engine_options 
         .max_rows = part->plan.max_rows,
         .max_logits = part->plan.max_logits,
     };
-    if (!place(engine, part, error))
-        return false;
-    engine->facts.kernels = part->backend->kernels;
-    for (int group = 0; group < BH_PAGE_GROUPS; group++)
-        engine->facts.page_bytes[group] = part->backend->page_bytes[group];
     count_weights(part->source, options->quantize, &engine->facts);
     return true;
 }
@@ -156,18 +126,12 @@ static bool load_model(struct bh_engine *engine, const struct bh_engine_options 
 static bool load_projector(struct bh_engine *engine, const struct bh_engine_options *options,
                            struct bh_error *error)
 {
-    struct part *part = &engine->parts[BH_PART_VISION];
-    if (!bh_projector_load(options, bh_source_path(engine->parts[BH_PART_MODEL].source),
+    struct bh_part *part = &engine->spread.parts[BH_PART_VISION];
+    if (!bh_projector_load(options, bh_source_path(engine->spread.parts[BH_PART_MODEL].source),
                            &engine->facts, &part->plan, &engine->projector, error))
         return false;
     engine->facts.vision = &engine->projector.facts;
     uint32_t max_tokens = engine->facts.vision->settings.max_tokens;
-    if (!place(engine, part, error))
-        return error->code == BH_ERROR_MEMORY &&
-               bh_fail(error, BH_ERROR_MEMORY,
-                       "there is no memory to encode pictures of %u tokens with %s; lower "
-                       "--image-max-tokens",
-                       max_tokens, bh_source_path(part->source));
     size_t bytes = 0;
     engine->patches = bh_patches_create(&engine->projector.encoder, max_tokens, &bytes);
     engine->facts.scratch_bytes += bytes;
@@ -179,20 +143,21 @@ struct bh_engine *bh_engine_create(const struct bh_source *source,
 {
     BH_ASSERT(options->threads > 0 && options->max_rows > 0 && options->max_logits > 0);
     struct bh_engine *engine = bh_allocate(1, sizeof *engine);
-    engine->parts[BH_PART_MODEL].source = source;
-    engine->parts[BH_PART_VISION].source = options->projector;
-    engine->device = (struct bh_backend_options){
+    engine->spread.parts[BH_PART_MODEL].source = source;
+    engine->spread.parts[BH_PART_VISION].source = options->projector;
+    engine->spread.options.backend = (struct bh_backend_options){
         .threads = options->threads,
         .quantize = options->quantize,
         .no_repack = options->no_repack,
         .report_progress = options->report_progress,
         .progress_context = options->progress_context,
-        .sibling = options->sibling ? options->sibling->parts[BH_PART_MODEL].backend : NULL,
+        .sibling = options->sibling ? options->sibling->spread.parts[BH_PART_MODEL].cpu : NULL,
     };
-    if (!read_cache_type(options->key_type, &engine->device.key_type, error) ||
-        !read_cache_type(options->value_type, &engine->device.value_type, error) ||
+    if (!read_cache_type(options->key_type, &engine->spread.options.backend.key_type, error) ||
+        !read_cache_type(options->value_type, &engine->spread.options.backend.value_type, error) ||
         !load_model(engine, options, error) ||
-        (options->projector && !load_projector(engine, options, error))) {
+        (options->projector && !load_projector(engine, options, error)) ||
+        !bh_spread_parts(&engine->spread, options, &engine->facts, error)) {
         bh_engine_destroy(engine);
         return NULL;
     }
@@ -204,12 +169,7 @@ void bh_engine_destroy(struct bh_engine *engine)
 {
     if (!engine)
         return;
-    for (int at = BH_ENGINE_PARTS - 1; at >= 0; at--) {
-        struct part *part = &engine->parts[at];
-        if (part->backend)
-            part->backend->destroy(part->backend);
-        bh_plan_release(&part->plan);
-    }
+    bh_spread_release(&engine->spread);
     bh_patches_destroy(engine->patches);
     free(engine);
 }
@@ -221,7 +181,8 @@ const struct bh_engine_facts *bh_engine_facts(const struct bh_engine *engine)
 
 void bh_engine_pack(struct bh_engine *engine, void *packed)
 {
-    for (struct part *part = engine->parts; part < engine->parts + BH_ENGINE_PARTS; part++)
+    for (struct bh_part *part = engine->spread.parts; part < engine->spread.parts + BH_ENGINE_PARTS;
+         part++)
         if (part->backend && part->backend->packed_bytes > 0)
             part->backend->pack(part->backend, (uint8_t *)packed + part->packed_offset,
                                 part->source);
@@ -230,7 +191,8 @@ void bh_engine_pack(struct bh_engine *engine, void *packed)
 void bh_engine_attach(struct bh_engine *engine, const struct bh_engine_memory *memory)
 {
     engine->states = memory->states;
-    for (struct part *part = engine->parts; part < engine->parts + BH_ENGINE_PARTS; part++) {
+    for (struct bh_part *part = engine->spread.parts; part < engine->spread.parts + BH_ENGINE_PARTS;
+         part++) {
         struct bh_engine_memory own = *memory;
         if (part->packed_offset > 0)
             own.packed = (const uint8_t *)memory->packed + part->packed_offset;
@@ -239,15 +201,65 @@ void bh_engine_attach(struct bh_engine *engine, const struct bh_engine_memory *m
     }
 }
 
+bool bh_engine_load_gpus(struct bh_engine *engine, const struct bh_gpu_pools *pools,
+                         struct bh_error *error)
+{
+    for (int at = 0; at < BH_ENGINE_PARTS; at++) {
+        const struct bh_part *part = &engine->spread.parts[at];
+        struct bh_gpu_pools own = at == BH_PART_MODEL ? *pools : (struct bh_gpu_pools){0};
+        if (part->op_devices && !bh_runner_load(part->backend, &own, part->source, error))
+            return false;
+    }
+    return true;
+}
+
+static struct bh_backend *runner_of(const struct bh_engine *engine)
+{
+    BH_ASSERT(engine->facts.gpu_count > 0);
+    return engine->spread.parts[BH_PART_MODEL].backend;
+}
+
+uint32_t bh_engine_hold_page(struct bh_engine *engine, enum bh_page_group group, uint32_t slot,
+                             bool is_new)
+{
+    return bh_runner_hold_page(runner_of(engine), group, slot, is_new);
+}
+
+void bh_engine_release_page(struct bh_engine *engine, enum bh_page_group group, uint32_t slot,
+                            bool is_kept)
+{
+    bh_runner_release_page(runner_of(engine), group, slot, is_kept);
+}
+
+bool bh_engine_save_page(struct bh_engine *engine, enum bh_page_group group, uint32_t place,
+                         void *bytes)
+{
+    return bh_runner_save_page(runner_of(engine), group, place, bytes);
+}
+
+void bh_engine_load_state(struct bh_engine *engine, uint32_t slot, const void *bytes)
+{
+    bh_runner_load_state(runner_of(engine), slot, bytes);
+}
+
+bool bh_engine_save_state(struct bh_engine *engine, uint32_t slot, void *bytes)
+{
+    return bh_runner_save_state(runner_of(engine), slot, bytes);
+}
+
 float *bh_engine_step(struct bh_engine *engine, const struct bh_batch *batch,
                       struct bh_error *error)
 {
-    struct bh_backend *backend = engine->parts[BH_PART_MODEL].backend;
+    struct bh_backend *backend = engine->spread.parts[BH_PART_MODEL].backend;
     return backend->step(backend, batch, engine->op_seconds, error);
 }
 
 void bh_engine_copy_state(struct bh_engine *engine, uint32_t to, uint32_t from)
 {
+    if (engine->facts.gpu_count > 0) {
+        bh_runner_copy_state(runner_of(engine), to, from);
+        return;
+    }
     char *states = engine->states.base;
     size_t stride = engine->states.stride;
     memcpy(states + to * stride, states + from * stride, engine->facts.state_bytes);
@@ -255,21 +267,21 @@ void bh_engine_copy_state(struct bh_engine *engine, uint32_t to, uint32_t from)
 
 float *bh_engine_hidden(struct bh_engine *engine)
 {
-    struct bh_backend *backend = engine->parts[BH_PART_MODEL].backend;
+    struct bh_backend *backend = engine->spread.parts[BH_PART_MODEL].backend;
     return backend->hidden(backend);
 }
 
 void bh_engine_start(struct bh_engine *engine, enum bh_engine_part part,
                      const struct bh_batch *batch)
 {
-    struct bh_backend *backend = engine->parts[part].backend;
+    struct bh_backend *backend = engine->spread.parts[part].backend;
     backend->start(backend, batch);
 }
 
 bool bh_engine_advance(struct bh_engine *engine, enum bh_engine_part part, double seconds,
                        float **result, struct bh_error *error)
 {
-    struct bh_backend *backend = engine->parts[part].backend;
+    struct bh_backend *backend = engine->spread.parts[part].backend;
     double deadline = bh_now() + seconds;
     do {
         if (!backend->advance(backend, slice_seconds * backend->work_per_second, result, error))
@@ -309,7 +321,7 @@ bool bh_engine_advance_picture(struct bh_engine *engine, double seconds, bool *d
 void bh_engine_parallel(struct bh_engine *engine, size_t count,
                         void (*task)(void *context, size_t index), void *context)
 {
-    struct bh_backend *backend = engine->parts[BH_PART_MODEL].backend;
+    struct bh_backend *backend = engine->spread.parts[BH_PART_MODEL].backend;
     backend->parallel(backend, count, task, context);
 }
 
@@ -320,5 +332,5 @@ void bh_engine_profile(struct bh_engine *engine, double *op_seconds)
 
 const struct bh_plan *bh_engine_plan(const struct bh_engine *engine)
 {
-    return &engine->parts[BH_PART_MODEL].plan;
+    return &engine->spread.parts[BH_PART_MODEL].plan;
 }

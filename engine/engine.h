@@ -26,6 +26,11 @@
 #include "engine/plan/placement.h"
 #include "engine/vision.h"
 
+enum {
+    /* Weights leave the GPUs to make room for a context this long, as in llama-server. */
+    BH_LEAST_GPU_CONTEXT = 4096
+};
+
 struct bh_engine;
 
 struct bh_engine_options {
@@ -44,6 +49,10 @@ struct bh_engine_options {
     const struct bh_source *projector; /* borrowed; NULL for a model without pictures */
     struct bh_vision_options vision;
     struct bh_placement_request placement; /* borrowed during bh_engine_create() */
+    /* For GPUs: the most sequences in a step (0: as many as rows), and the recurrent states that
+     * placement has to leave room for. */
+    uint32_t max_sequences;
+    uint32_t least_states;
     /* Another engine whose threads to use, and which outlives this one. May be NULL. */
     struct bh_engine *sibling;
     /* Called, always on the thread that called the engine, many times a second during packing and
@@ -52,6 +61,14 @@ struct bh_engine_options {
     void *progress_context;
 };
 
+struct bh_gpu_facts {
+    const char *name;
+    const char *description;
+    size_t memory; /* that the engine may take */
+    struct bh_gpu_needs needs;
+};
+
+/* The sizes of memory are the host's, but for those in `gpus`. */
 struct bh_engine_facts {
     const char *architecture;
     const char *weight_type; /* the one that most weights have, such as "Q4_K" */
@@ -77,7 +94,20 @@ struct bh_engine_facts {
     uint32_t max_logits;
     const struct bh_vision_facts *vision; /* NULL without a projector */
     struct bh_placement_facts placement;
+    struct bh_gpu_facts gpus[BH_MOST_DEVICES];
+    size_t gpu_count;
 };
+
+/* The pages that so many tokens need, in any number of sequences up to `parallel`. Each has a
+ * window of its own, and a step's rows lie beyond those. */
+static inline struct bh_gpu_pools bh_pools_for(const struct bh_engine_facts *facts, size_t tokens,
+                                               size_t parallel, size_t max_rows)
+{
+    size_t pages = bh_divide_up(tokens, BH_PAGE_TOKENS);
+    size_t windows = parallel * (bh_divide_up(facts->window, BH_PAGE_TOKENS) + 1) +
+                     bh_divide_up(max_rows, BH_PAGE_TOKENS);
+    return (struct bh_gpu_pools){{pages, BH_MIN(pages, windows)}};
+}
 
 /* The plans of an engine. They share its threads and its packed weights, and each has its own
  * arena, so one may run between the slices of another. */
@@ -103,6 +133,10 @@ void bh_engine_pack(struct bh_engine *engine, void *packed);
 /* Must come before the first step. */
 void bh_engine_attach(struct bh_engine *engine, const struct bh_engine_memory *memory);
 
+/* So must this, after that, if there are GPUs: it takes their memory and uploads the weights. */
+BH_MUST_USE bool bh_engine_load_gpus(struct bh_engine *engine, const struct bh_gpu_pools *pools,
+                                     struct bh_error *error);
+
 /* Allocates nothing. Returns logits, [batch->logit_count][vocabulary_size], which the caller may
  * change until the next step. NULL means that the device is lost, and the engine with it. */
 BH_MUST_USE float *bh_engine_step(struct bh_engine *engine, const struct bh_batch *batch,
@@ -110,6 +144,23 @@ BH_MUST_USE float *bh_engine_step(struct bh_engine *engine, const struct bh_batc
 
 /* Copies one slot's recurrent state to another, wherever it lies. Between steps. */
 void bh_engine_copy_state(struct bh_engine *engine, uint32_t to, uint32_t from);
+
+/* GPUs work on copies of their parts of pages and states, which these move. They are for an engine
+ * with GPUs alone, and for between steps. A failure shows in the next step.
+ *
+ * No more pages may be held than the pools have. Holding uploads a page unless it is new or still
+ * there, and gives its place. A step holds, as new, any page of its own that is not held. */
+uint32_t bh_engine_hold_page(struct bh_engine *engine, enum bh_page_group group, uint32_t slot,
+                             bool is_new);
+/* `is_kept` says that the attached memory has the same bytes, and that they may be held again. */
+void bh_engine_release_page(struct bh_engine *engine, enum bh_page_group group, uint32_t slot,
+                            bool is_kept);
+void bh_engine_load_state(struct bh_engine *engine, uint32_t slot, const void *bytes);
+/* These two complete `bytes`, which for a page are its own in the attached memory. One other thread
+ * may call them at any time, for what is held and no longer changes. */
+BH_MUST_USE bool bh_engine_save_page(struct bh_engine *engine, enum bh_page_group group,
+                                     uint32_t place, void *bytes);
+BH_MUST_USE bool bh_engine_save_state(struct bh_engine *engine, uint32_t slot, void *bytes);
 
 /* The last step's hidden rows, [batch->hidden_count][embedding.width], until the next step. */
 float *bh_engine_hidden(struct bh_engine *engine);

@@ -10,7 +10,7 @@ subdir('cpu')
 subdir('gpu')
 
 engine = declare_dependency(
-  link_with: static_library('engine', 'engine.c', 'patches.c', 'projector.c',
+  link_with: static_library('engine', 'engine.c', 'patches.c', 'projector.c', 'spread.c',
                             dependencies: [engine_models, engine_cpu, engine_gpu, engine_image, xxhash]),
   dependencies: [engine_models, engine_cpu, engine_gpu, engine_image, xxhash],
 )

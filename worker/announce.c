@@ -59,6 +59,24 @@ static void announce_memory(const struct bh_model *model, const json_t *settings
                bh_size_text((size_t)asked).text, bh_size_text(budget->cache_ram).text);
 }
 
+static void announce_gpus(const struct bh_model *model)
+{
+    const struct bh_engine_facts *facts = bh_engine_facts(model->engine);
+    const struct bh_gpu_pools *pools = &model->budget.gpu_pools;
+    if (facts->gpu_count > 0)
+        bh_log(BH_LOG_INFO, "placement: %s", facts->placement.summary);
+    for (const struct bh_gpu_facts *gpu = facts->gpus; gpu < facts->gpus + facts->gpu_count;
+         gpu++) {
+        const struct bh_gpu_needs *needs = &gpu->needs;
+        size_t cache =
+            bh_gpu_needs_total(needs, pools) - needs->weight_bytes - needs->scratch_bytes;
+        bh_log(BH_LOG_INFO, "%s (%s): weights %s, scratch %s, cache %s for %zu tokens, of %s",
+               gpu->name, gpu->description, bh_size_text(needs->weight_bytes).text,
+               bh_size_text(needs->scratch_bytes).text, bh_size_text(cache).text,
+               pools->pages[BH_PAGES_FULL] * BH_PAGE_TOKENS, bh_size_text(gpu->memory).text);
+    }
+}
+
 static void announce_context(const struct bh_model *model)
 {
     const struct bh_engine_facts *facts = bh_engine_facts(model->engine);
@@ -98,6 +116,7 @@ void bh_model_announce(const struct bh_model *model, const json_t *launch)
     if (facts->vision)
         bh_log(BH_LOG_INFO, "pictures: %s, from %u to %u tokens each", facts->vision->encoder,
                facts->vision->settings.min_tokens, facts->vision->settings.max_tokens);
+    announce_gpus(model);
     announce_memory(model, json_object_get(launch, "settings"));
     announce_context(model);
 }

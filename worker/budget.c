@@ -3,6 +3,7 @@
 
 #include "base/check.h"
 #include "base/log.h"
+#include "worker/gpu_budget.h"
 
 enum {
     /* A default context is lowered in these steps, and no further than one. */
@@ -14,15 +15,24 @@ static const size_t program_bytes = (size_t)64 << 20; /* code, tokenizer, reques
 static const size_t usual_cache_ram = (size_t)8 << 30;
 static const size_t most_cache_ram = (size_t)1 << 40;
 
-/* Each running sequence has a window of its own, and a step's rows lie beyond those. */
-static size_t working_bytes(const struct bh_engine_facts *facts, uint32_t context,
-                            uint32_t parallel, uint32_t max_rows)
+size_t bh_budget_pool_bytes(const struct bh_engine_facts *facts, struct bh_gpu_pools pools)
 {
-    size_t pages = bh_divide_up(context, BH_PAGE_TOKENS);
-    size_t windows = parallel * (bh_divide_up(facts->window, BH_PAGE_TOKENS) + 1) +
-                     bh_divide_up(max_rows, BH_PAGE_TOKENS);
-    return pages * bh_region_stride(facts->page_bytes[BH_PAGES_FULL]) +
-           BH_MIN(pages, windows) * bh_region_stride(facts->page_bytes[BH_PAGES_WINDOW]);
+    return pools.pages[BH_PAGES_FULL] * bh_region_stride(facts->page_bytes[BH_PAGES_FULL]) +
+           pools.pages[BH_PAGES_WINDOW] * bh_region_stride(facts->page_bytes[BH_PAGES_WINDOW]);
+}
+
+static size_t working_bytes(const struct bh_engine_facts *facts, size_t tokens, uint32_t parallel,
+                            uint32_t max_rows)
+{
+    return bh_budget_pool_bytes(facts, bh_pools_for(facts, tokens, parallel, max_rows));
+}
+
+bool bh_budget_lower_context(struct bh_budget *budget)
+{
+    if (budget->context <= CONTEXT_STEP)
+        return false;
+    budget->context = (budget->context - 1) / CONTEXT_STEP * CONTEXT_STEP;
+    return true;
 }
 
 size_t bh_budget_kept_pictures(const struct bh_engine_facts *facts)
@@ -63,7 +73,7 @@ static bool fit_states(const struct bh_engine_facts *facts, const struct bh_budg
     while (!request->parallel_is_explicit && budget->parallel > 1 &&
            budget->parallel * facts->state_bytes > *left / 4)
         budget->parallel--;
-    budget->states = budget->parallel * facts->state_bytes;
+    budget->states = (budget->parallel + budget->copy_states) * facts->state_bytes;
     if (budget->states > *left)
         return bh_fail(error, BH_ERROR_MEMORY,
                        "the recurrent states of -np %u need %s, but %s of memory is left beside "
@@ -79,12 +89,10 @@ static bool fit_context(const struct bh_engine_facts *facts,
                         size_t left, struct bh_error *error)
 {
     budget->wanted = working_bytes(facts, facts->context, budget->parallel, request->max_rows);
-    budget->working = budget->wanted;
-    while (budget->working > left && budget->context > CONTEXT_STEP) {
-        budget->context = (budget->context - 1) / CONTEXT_STEP * CONTEXT_STEP;
+    do
         budget->working =
             working_bytes(facts, budget->context, budget->parallel, request->max_rows);
-    }
+    while (budget->working > left && bh_budget_lower_context(budget));
     if (budget->working > left)
         return bh_fail(error, BH_ERROR_MEMORY,
                        "even a context of %u tokens needs %s, but %s of memory is left beside the "
@@ -114,6 +122,22 @@ static size_t choose_cache_ram(const struct bh_engine_facts *facts,
     return BH_MIN(left, BH_MIN(usual_cache_ram, request->memory / 4));
 }
 
+/* Each page on a GPU has its place in the cache too. So where -np asks for many replies at once,
+ * the cache grows to what the GPUs can hold of them. */
+static void size_gpu_pools(const struct bh_engine_facts *facts,
+                           const struct bh_budget_request *request, struct bh_budget *budget,
+                           size_t left)
+{
+    size_t pool = budget->working + budget->cache_ram;
+    size_t allowed = pool;
+    if (request->parallel_is_explicit && request->cache_ram == BH_CACHE_RAM_DEFAULT)
+        allowed = BH_MAX(pool, BH_MIN(left / 2, budget->parallel * budget->working));
+    budget->gpu_pools = bh_gpu_budget_pools(facts, request, budget, allowed);
+    budget->gpu_pools.states = facts->state_bytes ? budget->states / facts->state_bytes : 0;
+    budget->cache_ram =
+        BH_MAX(pool, bh_budget_pool_bytes(facts, budget->gpu_pools)) - budget->working;
+}
+
 bool bh_budget_divide(const struct bh_engine_facts *facts, const struct bh_budget_request *request,
                       struct bh_budget *budget, struct bh_error *error)
 {
@@ -125,10 +149,13 @@ bool bh_budget_divide(const struct bh_engine_facts *facts, const struct bh_budge
                        [BH_ITEM_STATE] = facts->state_bytes},
     };
     size_t left = 0;
-    if (!fit_model(facts, request, &left, error) ||
+    if (!bh_gpu_budget_fit(facts, request, budget, error) ||
+        !fit_model(facts, request, &left, error) ||
         !fit_states(facts, request, budget, &left, error) ||
         !fit_context(facts, request, budget, left, error))
         return false;
     budget->cache_ram = choose_cache_ram(facts, request, left - budget->working);
+    if (facts->gpu_count > 0)
+        size_gpu_pools(facts, request, budget, left);
     return true;
 }

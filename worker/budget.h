@@ -9,6 +9,7 @@
 enum {
     BH_CACHE_RAM_DEFAULT = -2,
     BH_CACHE_RAM_ALL = -1,
+    BH_MOST_SPARE_STATES = 2, /* for drafts */
 };
 
 struct bh_budget_request {
@@ -30,11 +31,19 @@ struct bh_budget {
     size_t working;   /* pages that one full context needs */
     size_t cache_ram; /* the rest of the pool */
     size_t wanted;    /* what the context that was asked for would have needed */
+
+    uint32_t copy_states; /* the last slots, where checkpoints wait to be copied from the GPUs */
+    struct bh_gpu_pools gpu_pools;
 };
 
 BH_MUST_USE bool bh_budget_divide(const struct bh_engine_facts *facts,
                                   const struct bh_budget_request *request, struct bh_budget *budget,
                                   struct bh_error *error);
+
+/* What so many pages take of the cache. */
+size_t bh_budget_pool_bytes(const struct bh_engine_facts *facts, struct bh_gpu_pools pools);
+/* Lowers the context by a step. False if it is as low as it may be. */
+bool bh_budget_lower_context(struct bh_budget *budget);
 
 /* The bytes of encodings that a worker keeps; 0 without a projector. */
 size_t bh_budget_kept_pictures(const struct bh_engine_facts *facts);

@@ -4,12 +4,13 @@ subdir('request')
 worker_policy = declare_dependency(
   link_with: static_library(
     'worker_policy',
-    'budget.c', 'cache/cache.c', 'cache/chain.c', 'cache/region.c', 'schedule/admit.c',
+    'budget.c', 'gpu_budget.c',
+     'cache/cache.c', 'cache/chain.c', 'cache/mirror.c', 'cache/region.c', 'schedule/admit.c',
     'schedule/encode.c', 'schedule/pictures.c', 'schedule/scheduler.c',
     'schedule/select.c', 'schedule/step.c',
-    dependencies: [ipc, engine_image, xxhash],
+    dependencies: [ipc, engine_image, threads, xxhash],
   ),
-  dependencies: [ipc, engine_image, xxhash],
+  dependencies: [ipc, engine_image, threads, xxhash],
 )
 
 # The loading of a model, which the probe rehearses.

@@ -11,6 +11,8 @@
 #include "base/log.h"
 #include "ipc/launch.h"
 #include "ipc/status.h"
+#include "worker/cache/mirror.h"
+#include "worker/gpu_budget.h"
 #include "worker/placement.h"
 
 enum {
@@ -83,6 +85,9 @@ static struct bh_engine_options engine_options(const json_t *launch,
                    .max_side = (uint32_t)integer(settings, "image_max_size", 0),
                    .max_pixels = (uint64_t)integer(settings, "image_max_pixels", 0)},
         .placement = bh_placement_from_launch(launch),
+        .max_sequences = parallel_of(settings),
+        .least_states =
+            bh_gpu_budget_least_states(parallel_of(settings), integer(settings, "parallel", 0) > 0),
         .report_progress = progress->report,
         .progress_context = progress->context,
     };
@@ -217,6 +222,23 @@ static void attach(struct bh_model *model)
     bh_engine_attach(model->engine, &memory);
 }
 
+static bool load_gpus(struct bh_model *model, struct bh_error *error)
+{
+    const struct bh_budget *budget = &model->budget;
+    const struct bh_gpu_pools *pools = &budget->gpu_pools;
+    struct bh_mirror_options mirror = {
+        .engine = model->engine,
+        .calls = {bh_engine_hold_page, bh_engine_release_page, bh_engine_save_page,
+                  bh_engine_copy_state, bh_engine_load_state, bh_engine_save_state},
+        .room = {pools->pages[BH_PAGES_FULL], pools->pages[BH_PAGES_WINDOW], budget->copy_states},
+        .states = model->states,
+        .first_spare = (uint32_t)pools->states - budget->copy_states,
+    };
+    return bh_engine_facts(model->engine)->gpu_count == 0 ||
+           (bh_engine_load_gpus(model->engine, pools, error) &&
+            bh_cache_mirror(model->cache, &mirror, error));
+}
+
 static void lock_weights(const struct bh_model *model)
 {
     bool locked = !model->weights.bytes || mlock(model->weights.bytes, model->weights.size) == 0;
@@ -278,6 +300,8 @@ bool bh_model_load(struct bh_model *model, json_t *launch, const struct bh_progr
         !(first ? load_first(model, launch, progress, error) : load_again(model, launch, error)))
         return false;
     attach(model);
+    if (!load_gpus(model, error))
+        return false;
     const json_t *settings = json_object_get(launch, "settings");
     if (is_set(settings, "mlock"))
         lock_weights(model);
@@ -286,6 +310,7 @@ bool bh_model_load(struct bh_model *model, json_t *launch, const struct bh_progr
 
 void bh_model_release(struct bh_model *model)
 {
+    bh_cache_destroy(model->cache); /* whose thread calls the engine */
     if (model->intake)
         bh_intake_destroy(model->intake);
     if (model->engine)
@@ -298,7 +323,6 @@ void bh_model_release(struct bh_model *model)
         munmap(model->states.base, model->budget.states);
     bh_placement_release_request(&model->options.placement);
     bh_weights_unmap(&model->weights);
-    bh_cache_destroy(model->cache);
     if (model->cache_file >= 0)
         close(model->cache_file);
     *model = (struct bh_model){.cache_file = -1};

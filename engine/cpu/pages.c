@@ -6,9 +6,10 @@
 
 #include "base/check.h"
 #include "engine/format/half.h"
+#include "engine/plan/uses.h"
 
 enum {
-    BLOCK_WIDTH = 32,
+    BLOCK_WIDTH = BH_CACHE_BLOCK,
     BLOCK_CODES = BLOCK_WIDTH * BH_PAGE_TOKENS,
     SCALE_BYTES = BH_PAGE_TOKENS * sizeof(uint16_t),
 };
@@ -27,16 +28,6 @@ static size_t stored_bytes(enum bh_type type, size_t width)
     return width / BLOCK_WIDTH * block_bytes(type);
 }
 
-static bool check_width(enum bh_type type, size_t width, const char *flag, struct bh_error *error)
-{
-    if (type == BH_TYPE_F16 || width % BLOCK_WIDTH == 0)
-        return true;
-    return bh_fail(error, BH_ERROR_UNSUPPORTED,
-                   "a cache in %s needs heads whose width is a multiple of %d, and this model's "
-                   "are %zu wide; use %s f16",
-                   bh_type_info(type)->name, BLOCK_WIDTH, width, flag);
-}
-
 bool bh_slot_layout_init(struct bh_slot_layout *layout, const struct bh_cache_slot *slot,
                          enum bh_type key_type, enum bh_type value_type, struct bh_error *error)
 {
@@ -45,8 +36,7 @@ bool bh_slot_layout_init(struct bh_slot_layout *layout, const struct bh_cache_sl
     layout->head_bytes = layout->values;
     if (!slot->value_in_key)
         layout->head_bytes += stored_bytes(value_type, slot->value_width);
-    return check_width(key_type, slot->key_width, "-ctk", error) &&
-           (slot->value_in_key || check_width(value_type, slot->value_width, "-ctv", error));
+    return bh_slot_check_types(slot, key_type, value_type, error);
 }
 
 /* Where an element of a token lies in panels of `width` elements. */

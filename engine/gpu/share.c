@@ -7,8 +7,7 @@
 #include "base/log.h"
 
 enum {
-    CACHE_BLOCK = 32, /* elements of a key or a value that share a scale */
-    TOKEN_ALIGNMENT = 16,
+    TOKEN_ALIGNMENT = 16
 };
 
 static bh_address take(struct bh_share *share, struct bh_heap *heap, size_t bytes)
@@ -172,7 +171,7 @@ static struct bh_gpu_tokens lay_out_tokens(enum bh_type type, size_t width, uint
     *head_bytes += BH_PAGE_TOKENS * tokens.token_bytes;
     if (type != BH_TYPE_F16) {
         tokens.scales = *head_bytes;
-        *head_bytes += BH_PAGE_TOKENS * (width / CACHE_BLOCK) * sizeof(uint16_t);
+        *head_bytes += BH_PAGE_TOKENS * (width / BH_CACHE_BLOCK) * sizeof(uint16_t);
     }
     return tokens;
 }
@@ -316,6 +315,11 @@ bool bh_share_measure(struct bh_share *share, const struct bh_plan *plan,
         .heap.gpu = card->gpu,
         .streamed.gpu = card->gpu,
     };
+    for (size_t at = 0; at < plan->slots.count; at++)
+        if (!plan->slots.items[at]->transient &&
+            !bh_slot_check_types(plan->slots.items[at], options->backend.key_type,
+                                 options->backend.value_type, error))
+            return false;
     if (!choose_ops(share))
         return true;
     lay_out(share, NULL);

@@ -110,6 +110,7 @@ bool bh_builder_finish(struct bh_builder *builder, struct bh_value logits, uint3
     if (builder->failed)
         return false;
     builder->plan->logits = logits;
+    builder->plan->stage_count = builder->stage + 1;
     builder->plan->buffers.items[logits.buffer].stride = logits.width;
     struct bh_value hidden = builder->plan->hidden;
     BH_ASSERT(!hidden.buffer || is_selected(builder, hidden));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "engine/plan/memory.h"
 #include "engine/plan/plan.h"
 
 enum {
@@ -46,3 +47,18 @@ struct bh_placement_facts {
      * 1.2 GiB". */
     char summary[512];
 };
+
+/* How to tell whether a placement fits. */
+struct bh_placement_scales {
+    /* Fills needs[gpu] for ops on these devices. */
+    bool (*measure)(void *context, const uint8_t *devices, struct bh_gpu_needs *needs,
+                    struct bh_error *error);
+    void *context;
+    struct bh_gpu_pools pools;     /* which have to fit beside the weights */
+    size_t taken[BH_MOST_DEVICES]; /* of each GPU, by other plans */
+};
+
+/* Fills devices[op] with 0 for the CPU, or n + 1 for GPU n, of which there is at least one. */
+BH_MUST_USE bool bh_place(const struct bh_plan *plan, const struct bh_placement_request *request,
+                          const struct bh_placement_scales *scales, uint8_t *devices,
+                          struct bh_placement_facts *facts, struct bh_error *error);

@@ -302,6 +302,7 @@ struct bh_plan {
      * up to this one's also run for the batch's hidden rows. */
     struct bh_value hidden;
 
+    uint32_t stage_count;
     uint32_t window;
     size_t state_floats;
     uint32_t max_rows;

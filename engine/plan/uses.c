@@ -26,6 +26,23 @@ const struct bh_cache_slot *bh_op_slot(const struct bh_op *op)
     return op->kind == BH_OP_ATTENTION ? op->attention.slot : NULL;
 }
 
+static bool check_width(enum bh_type type, size_t width, const char *flag, struct bh_error *error)
+{
+    if (type == BH_TYPE_F16 || width % BH_CACHE_BLOCK == 0)
+        return true;
+    return bh_fail(error, BH_ERROR_UNSUPPORTED,
+                   "a cache in %s needs heads whose width is a multiple of %d, and this model's "
+                   "are %zu wide; use %s f16",
+                   bh_type_info(type)->name, BH_CACHE_BLOCK, width, flag);
+}
+
+bool bh_slot_check_types(const struct bh_cache_slot *slot, enum bh_type key_type,
+                         enum bh_type value_type, struct bh_error *error)
+{
+    return check_width(key_type, slot->key_width, "-ctk", error) &&
+           (slot->value_in_key || check_width(value_type, slot->value_width, "-ctv", error));
+}
+
 struct bh_state_range bh_op_state(const struct bh_op *op)
 {
     const struct bh_value *inputs = op->inputs;

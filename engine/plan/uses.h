@@ -1,12 +1,20 @@
 /* What an op uses beside its values, whatever its kind, for code that treats all ops alike. */
 #pragma once
 
+#include "base/error.h"
 #include "engine/format/panel.h"
 #include "engine/plan/plan.h"
 
 /* Returns how many. They are a table; a matmul's; or gate, up and down. */
 size_t bh_op_matrices(const struct bh_op *op, const struct bh_matrix *matrices[BH_MATMUL_MATRICES]);
 const struct bh_cache_slot *bh_op_slot(const struct bh_op *op); /* or NULL */
+
+enum {
+    BH_CACHE_BLOCK = 32 /* elements of a quantized key or value that share a scale */
+};
+
+BH_MUST_USE bool bh_slot_check_types(const struct bh_cache_slot *slot, enum bh_type key_type,
+                                     enum bh_type value_type, struct bh_error *error);
 
 /* Its floats of a sequence's recurrent state, with their padding; `count` may be 0. */
 struct bh_state_range {

@@ -2,7 +2,10 @@
  *
  * An item is in exactly one state: held; idle (published, in its rank's queue); warm (free, with
  * its memory still committed); or cold (free, and a hole). Only a published item has a valid
- * header, and this process never reads back a header that it has trusted or written. */
+ * header, and this process never reads back a header that it has trusted or written.
+ *
+ * With GPUs, a published item gets its header once its bytes have been copied from them, and one
+ * that is forgotten meanwhile turns warm only when that copy has ended. */
 #include "worker/cache/cache.h"
 
 #include <stdatomic.h>
@@ -14,6 +17,7 @@
 #include "base/arena.h"
 #include "base/check.h"
 #include "base/memory.h"
+#include "worker/cache/mirror.h"
 
 struct header {
     struct bh_name name;
@@ -40,6 +44,7 @@ TAILQ_HEAD(queue, bh_item);
 struct shelf {
     size_t item_bytes;
     size_t stride;
+    size_t held_count;
     BH_LIST(struct bh_item *) slots;
     BH_LIST(uint64_t) checksums; /* by slot, of the items that an earlier worker left */
     struct queue warm;
@@ -57,6 +62,7 @@ struct bh_cache {
     uint64_t clock; /* counts allocations, so that items age only under pressure */
     size_t budget;
     struct bh_cache_usage usage;
+    struct bh_mirror *mirror; /* NULL without GPUs */
 };
 
 static struct header *header_of(const struct bh_cache *cache, const struct bh_item *item)
@@ -78,6 +84,14 @@ static uint64_t checksum_of(const struct bh_cache *cache, const struct bh_item *
 {
     return XXH3_64bits_withSeed(bh_cache_bytes(cache, item), cache->shelves[item->kind].item_bytes,
                                 item->label.name.low);
+}
+
+/* Writes all of the header but its hints. */
+static void seal(const struct bh_cache *cache, const struct bh_item *item, uint64_t checksum)
+{
+    struct header header = {item->label.name, checksum, item->label.owner, item->label.depth};
+    header.seal = seal_of(cache, item->kind, item->slot, &header);
+    memcpy(header_of(cache, item), &header, offsetof(struct header, idle_since));
 }
 
 static struct bh_item **bucket_of(const struct bh_cache *cache, struct bh_name name)
@@ -126,10 +140,57 @@ static void end_idleness(struct bh_cache *cache, struct bh_item *item)
     cache->usage.idle_count--;
 }
 
-static void add_holder(struct bh_cache *cache, struct bh_item *item)
+/* For an item that has lost its last holder, its name, or its copy in progress. */
+static void let_go(struct bh_cache *cache, struct bh_item *item)
+{
+    if (item->holders > 0 || item->is_copying)
+        return;
+    if (item->is_on_gpu)
+        bh_mirror_remove(cache->mirror, item);
+    if (!item->published)
+        TAILQ_INSERT_HEAD(&cache->shelves[item->kind].warm, item, link);
+}
+
+/* False if no copy has ended, or with `wait`, if none is left. */
+static bool end_copy(struct bh_cache *cache, bool wait)
+{
+    struct bh_item *item = cache->mirror ? bh_mirror_take_copied(cache->mirror, wait) : NULL;
+    if (item)
+        let_go(cache, item);
+    return item != NULL;
+}
+
+static void end_copies(struct bh_cache *cache)
+{
+    while (end_copy(cache, false))
+        continue;
+}
+
+/* A page whose copy lags is given up, so a step waits only for a copy that has begun. */
+static bool make_room_on_gpus(struct bh_cache *cache, enum bh_item_kind kind, bool may_skip)
+{
+    end_copies(cache);
+    if (kind != BH_ITEM_STATE && bh_mirror_room(cache->mirror, kind) > 0 &&
+        cache->shelves[kind].held_count == bh_mirror_room(cache->mirror, kind))
+        return false;
+    while (bh_mirror_is_full(cache->mirror, kind)) {
+        struct bh_item *lagging = may_skip ? bh_mirror_find_lagging(cache->mirror, kind) : NULL;
+        if (lagging)
+            bh_cache_forget(cache, lagging);
+        else
+            BH_ASSERT(end_copy(cache, true));
+    }
+    return true;
+}
+
+static void add_holder(struct bh_cache *cache, struct bh_item *item, bool is_new)
 {
     if (item->holders++ > 0)
         return;
+    if (item->kind != BH_ITEM_STATE && !item->is_on_gpu &&
+        bh_mirror_room(cache->mirror, item->kind) > 0)
+        bh_mirror_add_page(cache->mirror, item, is_new);
+    cache->shelves[item->kind].held_count++;
     cache->usage.held_count++;
     cache->usage.held_bytes += cache->shelves[item->kind].stride;
 }
@@ -214,16 +275,19 @@ struct bh_item *bh_cache_allocate(struct bh_cache *cache, enum bh_item_kind kind
     struct bh_cache_usage *usage = &cache->usage;
     if (cache->clock % ALLOCATIONS_PER_RETRY == 0)
         usage->limit = cache->budget;
+    if (!make_room_on_gpus(cache, kind, kind != BH_ITEM_STATE))
+        return NULL;
     while (TAILQ_EMPTY(&shelf->warm)) {
         if (usage->committed_bytes + shelf->stride <= usage->limit)
             commit(cache, kind);
-        else if (usage->held_bytes + shelf->stride > usage->limit || !reclaim(cache))
+        else if (usage->held_bytes + shelf->stride > usage->limit ||
+                 !(reclaim(cache) || end_copy(cache, true)))
             return NULL;
     }
     struct bh_item *item = TAILQ_FIRST(&shelf->warm);
     TAILQ_REMOVE(&shelf->warm, item, link);
     item->checked = true;
-    add_holder(cache, item);
+    add_holder(cache, item, true);
     cache->clock++;
     return item;
 }
@@ -239,14 +303,39 @@ void bh_cache_publish(struct bh_cache *cache, struct bh_item *item, struct bh_la
     item->label = label;
     enter_in_index(cache, item);
 
-    struct header header = {.name = label.name,
-                            .checksum = checksum_of(cache, item),
-                            .owner = label.owner,
-                            .depth = label.depth,
-                            .idle_since = still_held,
-                            .rank = label.rank};
-    header.seal = seal_of(cache, item->kind, item->slot, &header);
-    *header_of(cache, item) = header;
+    header_of(cache, item)->idle_since = still_held;
+    header_of(cache, item)->rank = label.rank;
+    if (item->is_on_gpu)
+        bh_mirror_start_copy(cache->mirror, item);
+    else
+        seal(cache, item, checksum_of(cache, item));
+}
+
+bool bh_cache_is_ready_for_state(struct bh_cache *cache)
+{
+    end_copies(cache);
+    return !bh_mirror_is_full(cache->mirror, BH_ITEM_STATE);
+}
+
+void bh_cache_save_state(struct bh_cache *cache, const void *state, struct bh_label label)
+{
+    struct bh_item *item = bh_cache_allocate(cache, BH_ITEM_STATE);
+    if (!item)
+        return;
+    if (bh_mirror_room(cache->mirror, BH_ITEM_STATE) > 0)
+        bh_mirror_add_state(cache->mirror, item, state);
+    else
+        memcpy(bh_cache_bytes(cache, item), state, cache->shelves[BH_ITEM_STATE].item_bytes);
+    bh_cache_publish(cache, item, label);
+    bh_cache_release(cache, item);
+}
+
+void bh_cache_load_state(struct bh_cache *cache, const struct bh_item *item, void *state)
+{
+    if (bh_mirror_room(cache->mirror, BH_ITEM_STATE) > 0)
+        bh_mirror_load_state(cache->mirror, item, state);
+    else
+        memcpy(state, bh_cache_bytes(cache, item), cache->shelves[BH_ITEM_STATE].item_bytes);
 }
 
 struct bh_item *bh_cache_find(const struct bh_cache *cache, enum bh_item_kind kind,
@@ -280,10 +369,11 @@ void bh_cache_hold(struct bh_cache *cache, struct bh_item *item)
 {
     BH_ASSERT(item->published && item->checked);
     if (item->holders == 0) {
+        BH_ASSERT(item->is_on_gpu || make_room_on_gpus(cache, item->kind, false));
         end_idleness(cache, item);
         header_of(cache, item)->idle_since = still_held;
     }
-    add_holder(cache, item);
+    add_holder(cache, item, false);
 }
 
 void bh_cache_release(struct bh_cache *cache, struct bh_item *item)
@@ -292,14 +382,14 @@ void bh_cache_release(struct bh_cache *cache, struct bh_item *item)
     if (--item->holders > 0)
         return;
     struct shelf *shelf = &cache->shelves[item->kind];
+    shelf->held_count--;
     cache->usage.held_count--;
     cache->usage.held_bytes -= shelf->stride;
     if (cache->usage.held_count == 0)
         cache->usage.limit = cache->budget;
     if (item->published)
         make_idle(cache, item);
-    else
-        TAILQ_INSERT_HEAD(&shelf->warm, item, link);
+    let_go(cache, item);
 }
 
 void bh_cache_set_rank(struct bh_cache *cache, struct bh_item *item, enum bh_rank rank)
@@ -324,6 +414,8 @@ void bh_cache_forget(struct bh_cache *cache, struct bh_item *item)
     *link = item->next_in_bucket;
     item->published = false;
     cache->published_count--;
+    if (item->is_copying)
+        bh_mirror_withdraw(cache->mirror, item);
     header_of(cache, item)->seal = 0;
     atomic_signal_fence(memory_order_seq_cst);
     if (item->holders > 0)
@@ -332,7 +424,7 @@ void bh_cache_forget(struct bh_cache *cache, struct bh_item *item)
     end_idleness(cache, item);
     struct shelf *shelf = &cache->shelves[item->kind];
     if (item->checked || bh_region_commit(&cache->region, item->kind, item->slot)) {
-        TAILQ_INSERT_HEAD(&shelf->warm, item, link);
+        let_go(cache, item);
         return;
     }
     bh_region_punch(&cache->region, item->kind, item->slot, item->slot + 1);
@@ -448,10 +540,19 @@ struct bh_cache *bh_cache_open(int descriptor, const size_t item_bytes[BH_ITEM_K
     return cache;
 }
 
+bool bh_cache_mirror(struct bh_cache *cache, const struct bh_mirror_options *options,
+                     struct bh_error *error)
+{
+    cache->mirror =
+        bh_mirror_create(options, (struct bh_mirror_owner){cache, checksum_of, seal}, error);
+    return cache->mirror != NULL;
+}
+
 void bh_cache_destroy(struct bh_cache *cache)
 {
     if (!cache)
         return;
+    bh_mirror_destroy(cache->mirror);
     for (int kind = 0; kind < BH_ITEM_KINDS; kind++) {
         free(cache->shelves[kind].slots.items);
         free(cache->shelves[kind].checksums.items);
@@ -465,6 +566,24 @@ void bh_cache_destroy(struct bh_cache *cache)
 const struct bh_cache_usage *bh_cache_usage(const struct bh_cache *cache)
 {
     return &cache->usage;
+}
+
+bool bh_cache_can_hold(const struct bh_cache *cache, const size_t pages[BH_PAGE_GROUPS])
+{
+    for (int group = 0; group < BH_PAGE_GROUPS; group++) {
+        size_t room = bh_mirror_room(cache->mirror, (enum bh_item_kind)group);
+        if (room > 0 && cache->shelves[group].held_count + pages[group] > room)
+            return false;
+    }
+    return true;
+}
+
+bool bh_cache_has_room(const struct bh_cache *cache, const size_t pages[BH_PAGE_GROUPS])
+{
+    size_t bytes = cache->usage.held_bytes;
+    for (int group = 0; group < BH_PAGE_GROUPS; group++)
+        bytes += pages[group] * cache->shelves[group].stride;
+    return bytes <= cache->usage.limit && bh_cache_can_hold(cache, pages);
 }
 
 struct bh_engine_array bh_cache_array(const struct bh_cache *cache, enum bh_item_kind kind)

@@ -52,6 +52,13 @@ struct bh_item {
     uint64_t idle_since;
     struct bh_item *next_in_bucket;
     TAILQ_ENTRY(bh_item) link;
+
+    /* The mirror's. */
+    bool is_on_gpu;
+    bool is_copying;
+    bool is_queued;
+    uint32_t place;
+    TAILQ_ENTRY(bh_item) copy_link;
 };
 
 struct bh_cache_usage {
@@ -64,20 +71,35 @@ struct bh_cache_usage {
 };
 
 struct bh_cache;
+struct bh_mirror_options;
 
 /* The descriptor is borrowed, and may hold anything. */
 BH_MUST_USE struct bh_cache *bh_cache_open(int descriptor, const size_t item_bytes[BH_ITEM_KINDS],
                                            size_t budget, struct bh_error *error);
 void bh_cache_destroy(struct bh_cache *cache);
+/* For a worker with GPUs, before anything is held: see mirror.h. */
+BH_MUST_USE bool bh_cache_mirror(struct bh_cache *cache, const struct bh_mirror_options *options,
+                                 struct bh_error *error);
 
 const struct bh_cache_usage *bh_cache_usage(const struct bh_cache *cache);
 struct bh_engine_array bh_cache_array(const struct bh_cache *cache, enum bh_item_kind kind);
 void *bh_cache_bytes(const struct bh_cache *cache, const struct bh_item *item);
 
+/* Whether so many more pages of each group could be held. */
+bool bh_cache_has_room(const struct bh_cache *cache, const size_t pages[BH_PAGE_GROUPS]);
+/* The same for pages that are in the cache already, and need room on the GPUs alone. */
+bool bh_cache_can_hold(const struct bh_cache *cache, const size_t pages[BH_PAGE_GROUPS]);
+
 /* A held item with stale contents. NULL if the held ones leave no room. */
 struct bh_item *bh_cache_allocate(struct bh_cache *cache, enum bh_item_kind kind);
 /* The item is held. One that has this name already is forgotten. */
 void bh_cache_publish(struct bh_cache *cache, struct bh_item *item, struct bh_label label);
+
+/* Whether a state could be saved without waiting for the GPUs' copies of earlier ones. */
+bool bh_cache_is_ready_for_state(struct bh_cache *cache);
+/* `state` is one of the engine's slots. Saving may find no room, and then does nothing. */
+void bh_cache_save_state(struct bh_cache *cache, const void *state, struct bh_label label);
+void bh_cache_load_state(struct bh_cache *cache, const struct bh_item *item, void *state);
 
 /* Unless it is held, the result is valid until the next allocation. */
 struct bh_item *bh_cache_find(const struct bh_cache *cache, enum bh_item_kind kind,

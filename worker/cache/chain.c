@@ -158,17 +158,15 @@ uint32_t bh_chain_common(const struct bh_chain *a, const struct bh_chain *b)
     return same;
 }
 
-size_t bh_chain_need(const struct bh_chain *chain, uint32_t tokens, uint32_t shared)
+void bh_chain_add_need(const struct bh_chain *chain, uint32_t tokens, uint32_t shared,
+                       size_t need[BH_PAGE_GROUPS])
 {
     uint32_t pages = (uint32_t)bh_divide_up(tokens, BH_PAGE_TOKENS);
     uint32_t wanted[BH_PAGE_GROUPS] = {pages, pages - window_start(chain, pages - 1)};
-    size_t bytes = 0;
     for (int group = 0; group < BH_PAGE_GROUPS; group++) {
         uint32_t present = BH_MAX(chain->held[group], group == BH_PAGES_FULL ? shared : 0);
-        bytes += (wanted[group] - BH_MIN(wanted[group], present)) *
-                 bh_cache_array(chain->store->cache, (enum bh_item_kind)group).stride;
+        need[group] += wanted[group] - BH_MIN(wanted[group], present);
     }
-    return bytes;
 }
 
 /* Puts a held item, or NULL, in the place of the one that the page has. */
@@ -181,8 +179,10 @@ static void replace(struct bh_chain *chain, int group, uint32_t page, struct bh_
     *place = item;
 }
 
+/* Its own page goes first, so that the exchange needs no room. */
 static void adopt(struct bh_chain *chain, int group, uint32_t page, struct bh_item *item)
 {
+    replace(chain, group, page, NULL);
     bh_cache_hold(chain->store->cache, item);
     replace(chain, group, page, item);
 }
@@ -243,6 +243,17 @@ static uint32_t furthest_start(const struct bh_chain *chain)
     return BH_MAX(pages, own);
 }
 
+static bool can_hold(const struct bh_chain *chain, const uint32_t first[BH_PAGE_GROUPS],
+                     uint32_t end)
+{
+    size_t unheld[BH_PAGE_GROUPS] = {0};
+    for (int group = 0; group < BH_PAGE_GROUPS; group++)
+        for (uint32_t page = first[group]; page < end && has_group(chain, group); page++)
+            unheld[group] += find(chain, (enum bh_item_kind)group, page)->holders == 0 &&
+                             !chain->pages.items[page].items[group];
+    return bh_cache_can_hold(chain->store->cache, unheld);
+}
+
 uint32_t bh_chain_take_cached(struct bh_chain *chain, void *state)
 {
     uint32_t own = chain->length / BH_PAGE_TOKENS;
@@ -251,13 +262,14 @@ uint32_t bh_chain_take_cached(struct bh_chain *chain, void *state)
         return 0;
 
     uint32_t first[BH_PAGE_GROUPS] = {own, BH_MAX(window_start(chain, pages), own)};
+    if (!can_hold(chain, first, pages))
+        return 0;
     for (int group = 0; group < BH_PAGE_GROUPS; group++)
         for (uint32_t page = first[group]; page < pages && has_group(chain, group); page++)
             adopt(chain, group, page, find(chain, (enum bh_item_kind)group, page));
     slide_window(chain, pages);
     if (has_state(chain)) {
-        memcpy(state, bh_cache_bytes(chain->store->cache, find(chain, BH_ITEM_STATE, pages - 1)),
-               chain->store->facts->state_bytes);
+        bh_cache_load_state(chain->store->cache, find(chain, BH_ITEM_STATE, pages - 1), state);
         chain->last_state = pages;
     }
     promote_checkpoint(chain, pages, chain->pages.items[pages - 1].checkpoint);
@@ -321,19 +333,16 @@ static void publish_page(struct bh_chain *chain, uint32_t page)
 static void save_state(struct bh_chain *chain, uint32_t pages, const void *state)
 {
     struct bh_cache *cache = chain->store->cache;
+    if (chain->pages.items[pages - 1].checkpoint == BH_RANK_PASSING &&
+        !bh_cache_is_ready_for_state(cache))
+        return;
     struct bh_item *last =
         chain->last_state ? find(chain, BH_ITEM_STATE, chain->last_state - 1) : NULL;
     if (last && last->label.rank == BH_RANK_PASSING)
         bh_cache_forget(cache, last);
     chain->last_state = pages;
-    if (find_twin(chain, BH_ITEM_STATE, pages - 1))
-        return;
-    struct bh_item *item = bh_cache_allocate(cache, BH_ITEM_STATE);
-    if (!item)
-        return;
-    memcpy(bh_cache_bytes(cache, item), state, chain->store->facts->state_bytes);
-    bh_cache_publish(cache, item, label_of(chain, pages - 1, BH_RANK_PASSING));
-    bh_cache_release(cache, item);
+    if (!find_twin(chain, BH_ITEM_STATE, pages - 1))
+        bh_cache_save_state(cache, state, label_of(chain, pages - 1, BH_RANK_PASSING));
 }
 
 void bh_chain_extend(struct bh_chain *chain, uint32_t end, const void *state, bool vouched)

@@ -57,8 +57,9 @@ void bh_chain_update(struct bh_chain *chain, const struct bh_choice *choice);
 uint32_t bh_chain_common(const struct bh_chain *a, const struct bh_chain *b);
 /* Asks for a checkpoint after so many pages, where another sequence parts from this one. */
 void bh_chain_mark_fork(struct bh_chain *chain, uint32_t pages);
-/* The bytes that it must still allocate to hold `tokens`, if others bring `shared` pages. */
-size_t bh_chain_need(const struct bh_chain *chain, uint32_t tokens, uint32_t shared);
+/* Adds the pages that it must still get to hold `tokens`, if others bring `shared` pages. */
+void bh_chain_add_need(const struct bh_chain *chain, uint32_t tokens, uint32_t shared,
+                       size_t need[BH_PAGE_GROUPS]);
 
 /* Moves ahead as far as the cache allows, and returns the tokens gained. `state` is the
  * sequence's working state. */

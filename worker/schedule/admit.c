@@ -131,9 +131,9 @@ static struct bh_task *next_in_line(const struct bh_scheduler *scheduler)
 }
 
 /* With a page to spare, so that the next token does not undo an admission. */
-static size_t need_of(const struct bh_task *task)
+static void add_need(const struct bh_task *task, size_t pages[BH_PAGE_GROUPS])
 {
-    return bh_chain_need(&task->chain, task->choice->count + BH_PAGE_TOKENS, task->shared);
+    bh_chain_add_need(&task->chain, task->choice->count + BH_PAGE_TOKENS, task->shared, pages);
 }
 
 static bool has_room(const struct bh_scheduler *scheduler, struct bh_task *newcomer)
@@ -141,17 +141,18 @@ static bool has_room(const struct bh_scheduler *scheduler, struct bh_task *newco
     if (scheduler->free_slots.count == 0)
         return false;
     bh_chain_update(&newcomer->chain, newcomer->choice);
-    const struct bh_cache_usage *usage = bh_cache_usage(scheduler->options.cache);
-    size_t bytes = usage->held_bytes;
+    size_t pages[BH_PAGE_GROUPS] = {0};
     newcomer->shared = 0;
     for (size_t at = 0; at < scheduler->running.count; at++) {
         const struct bh_task *task = scheduler->running.items[at];
         uint32_t common = bh_chain_common(&task->chain, &newcomer->chain);
         newcomer->shared = BH_MAX(newcomer->shared, common);
-        bytes += bh_task_is_paused(task) ? 0 : need_of(task);
+        if (!bh_task_is_paused(task))
+            add_need(task, pages);
     }
     newcomer->shared = BH_MIN(newcomer->shared, newcomer->chain.reusable);
-    return scheduler->running.count == 0 || bytes + need_of(newcomer) <= usage->limit;
+    add_need(newcomer, pages);
+    return scheduler->running.count == 0 || bh_cache_has_room(scheduler->options.cache, pages);
 }
 
 void bh_admit_tasks(struct bh_scheduler *scheduler)

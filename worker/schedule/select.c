@@ -4,7 +4,7 @@
 
 enum {
     /* Prompt rows in a step that has replies. Enough for matrix kernels to reach their speed, and
-     * no more, because each stream waits for them. */
+     * no more, because each stream waits for them. A GPU needs a whole step for that. */
     MIXED_PROMPT_ROWS = 64
 };
 
@@ -186,7 +186,8 @@ bool bh_select_rows(struct bh_scheduler *scheduler)
               scheduler->shortest_turn ? by_shortest : by_admission);
     }
 
-    uint32_t prompt_rows = replies->count > 0 ? MIXED_PROMPT_ROWS : left.rows;
+    uint32_t prompt_rows =
+        replies->count > 0 && scheduler->facts->gpu_count == 0 ? MIXED_PROMPT_ROWS : left.rows;
     if (prompts_lead)
         give_rows(scheduler, prompts, prompt_rows, &left);
     give_rows(scheduler, replies, left.rows, &left);
