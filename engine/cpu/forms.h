@@ -3,6 +3,8 @@
 
 #include "engine/format/forms.h"
 
+typedef uint8_t sixteen_bytes __attribute__((vector_size(16)));
+
 #define BH_TEMPLATE static inline __attribute__((always_inline))
 /* Loops over registers, whose bounds are constants once a template is instantiated. */
 #define BH_UNROLLED(index, count) \

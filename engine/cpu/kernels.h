@@ -57,6 +57,7 @@ struct bh_multiplier {
     bh_tile_kernel *wide;
     size_t wide_tokens;
     void (*unpack)(const uint8_t *blocks, size_t block_count, uint8_t *unpacked);
+    bool always_unpacks; /* for the other tiles too, which then all have one panel */
 };
 
 /* One token's step of a selective scan over `count` channels. `decay` and `state` are

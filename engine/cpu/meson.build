@@ -3,7 +3,9 @@ kernel_arguments = ['-O3', cc.get_supported_arguments('-Wno-psabi', '-Wno-pass-f
 # Tiles are unrolled templates, which instrumenting would make slow both to compile and to run. They
 # touch only the panels, prepared rows and sums that instrumented code hands them, and the kernel
 # tests put guard pages around those.
+# Following their variables for a debugger would double the time to compile them.
 tile_arguments = get_option('b_sanitize') == 'none' ? [] : ['-fno-sanitize=all']
+tile_arguments += get_option('debug') ? ['-g1'] : []
 
 # name: flags, and the tiles written for that instruction set.
 instruction_sets = {'plain': [[], ['quantized_plain.c']]}

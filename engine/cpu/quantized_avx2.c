@@ -1,19 +1,39 @@
 /* Quantized matrices with AVX2: one template, compiled for each form and tile shape.
  *
- * Codes of up to six bits go through vpmaddubsw, whose int16 results are summed over a run of
+ * Codes of up to seven bits go through vpmaddubsw, whose int16 results are summed over a run of
  * steps before they are widened. A run is as long as (code - zero) * input cannot overflow. The
  * sum starts at -zero times the inputs, so it may wrap on the way, but it ends in range.
  *
- * 8-bit codes would saturate vpmaddubsw, and moving their signs costs a third multiplier slot. They
- * go through vpmaddwd instead, two to a word, which is low + 256 * high with the low code unsigned.
- * That word times x0, plus high times (x1 - 256 * x0), is the wanted sum; it takes one shift for
- * all tokens. */
+ * 8-bit codes would saturate vpmaddubsw, and moving their signs costs a third multiplier slot.
+ * They go through vpmaddwd instead, two to a word, which is low + 256 * high with the low code
+ * unsigned. That word times x0, plus high times (x1 - 256 * x0), is the wanted sum; it takes one
+ * shift for all tokens.
+ *
+ * IQ4's codebook has the full range too. There the input's sign is moved to the weight after all,
+ * since that saves making words of what the codebook gives, and applies a group's scale for free.
+ *
+ * Grids cost more to decode than to multiply, so all their tiles read them unpacked. */
 #include <immintrin.h>
 #include <math.h>
 #include <string.h>
 
 #include "engine/cpu/forms.h"
 #include "engine/cpu/kernels.h"
+
+typedef uint32_t words __attribute__((vector_size(32)));
+
+BH_TEMPLATE words look_up(sixteen_bytes table, words bytes)
+{
+    __m256i both = _mm256_broadcastsi128_si256((__m128i)table);
+    return (words)_mm256_shuffle_epi8(both, (__m256i)bytes);
+}
+
+BH_TEMPLATE words gather(const uint32_t *table, words indices)
+{
+    return (words)_mm256_i32gather_epi32((const int *)table, (__m256i)indices, sizeof *table);
+}
+
+#include "engine/cpu/codes.h"
 
 enum {
     HALF_LINE = BH_LINE_BYTES / 2, /* a vector: eight rows of a step */
@@ -28,7 +48,9 @@ enum {
 struct input_block {
     size_t starts; /* [run] 32 bits: where the run's sum starts, if the form has a zero */
     size_t totals; /* if it has minimums: [group] int16 sums of codes, or one float for one group */
-    size_t codes;  /* [column] int8; for 8-bit weights, [2][step][2] int16 as described above */
+    /* [column] int8; for 8-bit weights, [2][step][2] int16 as described above; for IQ4, each part's
+     * codes and then their magnitudes */
+    size_t codes;
     size_t bytes;
 };
 
@@ -46,15 +68,28 @@ typedef __m256i tile_vectors[BH_MOST_TILE_PANELS][2][BH_MOST_TILE_TOKENS];
         BH_UNROLLED (half, 2)
 #define FOR_EACH_TOKEN(shape) BH_UNROLLED (token, (shape).tokens)
 
-BH_TEMPLATE int group_count(struct bh_form form)
+BH_TEMPLATE bool is_full_range(struct bh_form form)
 {
-    return form.block_size / form.group_size;
+    return form.zero == 128;
+}
+
+BH_TEMPLATE bool moves_signs(struct bh_form form)
+{
+    return is_full_range(form) && form.codebook;
+}
+
+/* What is added to each code as it is read. */
+BH_TEMPLATE int code_offset(struct bh_form form)
+{
+    return moves_signs(form) ? -form.zero : 0;
 }
 
 BH_TEMPLATE int run_steps(struct bh_form form)
 {
     int largest = form.zero ? form.zero : (1 << form.code_bits) - 1;
-    return form.code_bits == 8 || (largest <= 16 && form.group_size == 32) ? 8 : 4;
+    if (is_full_range(form) || (largest <= 16 && form.group_size == 32))
+        return 8;
+    return largest <= 32 ? 4 : 2;
 }
 
 BH_TEMPLATE struct input_block input_block(struct bh_form form)
@@ -62,9 +97,9 @@ BH_TEMPLATE struct input_block input_block(struct bh_form form)
     size_t runs = (size_t)(form.block_size / BH_STEP_COLUMNS / run_steps(form));
     size_t totals = group_count(form) > 1 ? group_count(form) * sizeof(int16_t) : sizeof(float);
     struct input_block at = {.starts = sizeof(float)};
-    at.totals = at.starts + (form.zero ? runs * sizeof(int32_t) : 0);
+    at.totals = at.starts + (form.zero && !moves_signs(form) ? runs * sizeof(int32_t) : 0);
     at.codes = at.totals + (form.has_minimum ? totals : 0);
-    at.bytes = at.codes + (size_t)form.block_size * (form.code_bits == 8 ? 2 : 1);
+    at.bytes = at.codes + (size_t)form.block_size * (is_full_range(form) ? 2 : 1);
     return at;
 }
 
@@ -88,11 +123,6 @@ BH_TEMPLATE __m256 broadcast_float(const uint8_t *bytes)
 BH_TEMPLATE __m256i broadcast(const uint8_t *bytes)
 {
     return _mm256_castps_si256(broadcast_float(bytes));
-}
-
-BH_TEMPLATE __m256i keep_bits(__m256i bytes, int mask)
-{
-    return _mm256_and_si256(bytes, _mm256_set1_epi8((char)mask));
 }
 
 /* ---- Inputs ---- */
@@ -122,13 +152,15 @@ BH_TEMPLATE __m256i quantize_32(const float *row, __m256 inverse)
     return _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
 }
 
-/* Sums the int16 pairs of eight steps: those of the first four in sums[0], the rest in sums[1]. */
-BH_TEMPLATE void sum_steps(__m256i pairs, int16_t sums[2][2])
+/* Replaces the int16 pair of each of eight steps by the sum over its run of 2, 4 or 8. */
+BH_TEMPLATE __m256i sum_runs(__m256i pairs, int steps)
 {
-    pairs = _mm256_add_epi16(pairs, _mm256_shuffle_epi32(pairs, 0x4E));
     pairs = _mm256_add_epi16(pairs, _mm256_shuffle_epi32(pairs, 0xB1));
-    int32_t words[2] = {_mm256_extract_epi32(pairs, 0), _mm256_extract_epi32(pairs, 4)};
-    memcpy(sums, words, sizeof words);
+    if (steps >= 4)
+        pairs = _mm256_add_epi16(pairs, _mm256_shuffle_epi32(pairs, 0x4E));
+    if (steps == 8)
+        pairs = _mm256_add_epi16(pairs, _mm256_permute2x128_si256(pairs, pairs, 1));
+    return pairs;
 }
 
 BH_TEMPLATE void write_words(struct bh_form form, __m256i codes, uint8_t *prepared)
@@ -140,10 +172,16 @@ BH_TEMPLATE void write_words(struct bh_form form, __m256i codes, uint8_t *prepar
     _mm256_storeu_si256((__m256i *)(prepared + at.codes), even);
     _mm256_storeu_si256((__m256i *)(prepared + at.codes) + 1, odd);
 
-    int16_t sums[2][2];
-    sum_steps(even, sums);
-    int32_t start = -form.zero * (sums[0][0] + sums[0][1] + sums[1][0] + sums[1][1]);
-    memcpy(prepared + at.starts, &start, sizeof start);
+    words starts =
+        (words)_mm256_madd_epi16(sum_runs(even, 8), _mm256_set1_epi16((int16_t)-form.zero));
+    memcpy(prepared + at.starts, &(uint32_t){starts[0]}, 4);
+}
+
+BH_TEMPLATE void write_magnitudes(struct bh_form form, __m256i codes, int part, uint8_t *prepared)
+{
+    __m256i *both = (__m256i *)(prepared + input_block(form).codes) + 2 * part;
+    _mm256_storeu_si256(both, codes);
+    _mm256_storeu_si256(both + 1, _mm256_abs_epi8(codes));
 }
 
 /* Writes the `part`-th 32 codes of a block, and their sums. */
@@ -152,21 +190,23 @@ BH_TEMPLATE void write_bytes(struct bh_form form, __m256i codes, int part, uint8
     struct input_block at = input_block(form);
     _mm256_storeu_si256((__m256i *)(prepared + at.codes) + part, codes);
 
-    int16_t sums[2][2];
-    sum_steps(_mm256_maddubs_epi16(_mm256_set1_epi8(1), codes), sums);
-    int runs = 8 / run_steps(form);
-    for (int run = 0; form.zero && run < runs; run++) {
-        int16_t start[2];
-        for (int lane = 0; lane < 2; lane++)
-            start[lane] =
-                (int16_t)(-form.zero * (sums[run][lane] + (runs == 1 ? sums[1][lane] : 0)));
-        memcpy(prepared + at.starts + (part * runs + run) * sizeof start, start, sizeof start);
+    __m256i pairs = _mm256_maddubs_epi16(_mm256_set1_epi8(1), codes);
+    int steps = run_steps(form);
+    words starts =
+        (words)_mm256_mullo_epi16(sum_runs(pairs, steps), _mm256_set1_epi16((int16_t)-form.zero));
+    for (int run = 0; form.zero && run < 8 / steps; run++)
+        memcpy(prepared + at.starts + 4 * (part * 8 / steps + run),
+               &(uint32_t){starts[run * steps]}, 4);
+
+    steps = form.group_size / BH_STEP_COLUMNS;
+    words totals = (words)_mm256_madd_epi16(sum_runs(pairs, steps), _mm256_set1_epi16(1));
+    for (int group = 0; form.has_minimum && group < 8 / steps; group++) {
+        int16_t total = (int16_t)totals[group * steps];
+        if (group_count(form) > 1)
+            memcpy(prepared + at.totals + 2 * (part * 8 / steps + group), &total, sizeof total);
+        else
+            memcpy(prepared + at.totals, &(float){total}, sizeof(float));
     }
-    int16_t total = (int16_t)(sums[0][0] + sums[0][1] + sums[1][0] + sums[1][1]);
-    if (form.has_minimum && group_count(form) > 1)
-        memcpy(prepared + at.totals + part * sizeof total, &total, sizeof total);
-    else if (form.has_minimum)
-        memcpy(prepared + at.totals, &(float){total}, sizeof(float));
 }
 
 BH_TEMPLATE void prepare(struct bh_form form, const float *row, size_t columns, uint8_t *prepared)
@@ -179,6 +219,8 @@ BH_TEMPLATE void prepare(struct bh_form form, const float *row, size_t columns, 
             __m256i codes = quantize_32(row + 32 * part, inverse);
             if (form.code_bits == 8)
                 write_words(form, codes, prepared);
+            else if (moves_signs(form))
+                write_magnitudes(form, codes, part, prepared);
             else
                 write_bytes(form, codes, part, prepared);
         }
@@ -188,31 +230,6 @@ BH_TEMPLATE void prepare(struct bh_form form, const float *row, size_t columns, 
 
 /* ---- Weights ---- */
 
-/* Step `step` of the eight whose lines, or half lines, start at `lines`. */
-BH_TEMPLATE __m256i read_codes(struct bh_form form, const uint8_t *lines, int step)
-{
-    int code_bits = form.code_bits;
-
-    if (code_bits == 6) {
-        lines += step / 4 * 3 * BH_LINE_BYTES;
-        if (step % 4 < 3)
-            return keep_bits(load(lines + step % 4 * BH_LINE_BYTES), 63);
-        __m256i codes = keep_bits(_mm256_srli_epi16(load(lines), 6), 3);
-        codes |= keep_bits(_mm256_srli_epi16(load(lines + BH_LINE_BYTES), 4), 12);
-        return codes | keep_bits(_mm256_srli_epi16(load(lines + 2 * BH_LINE_BYTES), 2), 48);
-    }
-    __m256i nibbles = load(lines + step / 2 * BH_LINE_BYTES);
-    __m256i codes = keep_bits(step % 2 ? _mm256_srli_epi16(nibbles, 4) : nibbles, 15);
-    if (code_bits == 5) {
-        __m256i bits = load(lines + 4 * BH_LINE_BYTES);
-        bits = step < 4 ? _mm256_slli_epi16(bits, 4 - step) : _mm256_srli_epi16(bits, step - 4);
-        codes |= keep_bits(bits, 16);
-    }
-    if (form.codebook)
-        codes = _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load_16(form.codebook)), codes);
-    return codes;
-}
-
 /* As bh_scale_to_float(), but the two subnormal scales become 0, as they are to any sum. */
 BH_TEMPLATE __m256 read_exponents(const uint8_t *exponents)
 {
@@ -220,28 +237,45 @@ BH_TEMPLATE __m256 read_exponents(const uint8_t *exponents)
     return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu8_epi32(bytes), 23));
 }
 
-/* Eight rows' scales of one group, each in both halves of its lane. */
-BH_TEMPLATE __m256i read_group_scales(const uint8_t *scales)
-{
-    __m256i bytes = _mm256_broadcastq_epi64(_mm_loadl_epi64((const __m128i *)scales));
-    __m256i spread = _mm256_setr_epi32(0, 0x01010101, 0x02020202, 0x03030303, 0x04040404,
-                                       0x05050505, 0x06060606, 0x07070707);
-    return _mm256_srai_epi16(_mm256_shuffle_epi8(bytes, spread), 8);
-}
-
-BH_TEMPLATE void unpack(struct bh_form form, const uint8_t *blocks, size_t block_count,
-                        uint8_t *unpacked)
+/* Eight rows' integer scales of one group, each in both halves of its lane. */
+BH_TEMPLATE __m256i read_group_scales(struct bh_form form, const uint8_t *block, int half, int part,
+                                      int in_part)
 {
     struct bh_panel_block at = bh_panel_block(form);
-    for (; block_count > 0; block_count--, blocks += at.bytes) {
-        for (int part = 0; part < form.block_size / 32; part++, unpacked += 8 * BH_LINE_BYTES) {
-            const uint8_t *lines = blocks + at.codes + part * form.code_bits * BH_LINE_BYTES;
-            BH_UNROLLED (step, 8)
-                BH_UNROLLED (half, 2)
-                    _mm256_store_si256((__m256i *)unpacked + 2 * step + half,
-                                       read_codes(form, lines + half * HALF_LINE, step));
-        }
+    int group = part * PART_COLUMNS / form.group_size + in_part;
+    if (group_count(form) == 1 || form.grouping == BH_FLOAT_GROUPS)
+        return _mm256_set1_epi16(1);
+    if (form.grid) {
+        words scales = bh_grid_scale(form.grid, block + at.codes + half * HALF_LINE, part, in_part);
+        return (__m256i)(scales | scales << 16);
     }
+    words rows = {0, 1, 2, 3, 4, 5, 6, 7};
+    if (form.grouping == BH_NIBBLE_GROUPS) {
+        __m256i pairs = _mm256_broadcastsi128_si256(
+            load_16(block + at.group_scales + part * 2 * BH_PANEL_ROWS + 16 * half));
+        __m256i spread = (__m256i)((2 * rows + (uint32_t)in_part) * 0x01010101U);
+        return _mm256_shuffle_epi8(pairs, spread) & _mm256_set1_epi16(15);
+    }
+    const uint8_t *scales = block + at.group_scales + group * BH_PANEL_ROWS + 8 * half;
+    __m256i bytes = _mm256_broadcastq_epi64(_mm_loadl_epi64((const __m128i *)scales));
+    return _mm256_srai_epi16(_mm256_shuffle_epi8(bytes, (__m256i)(rows * 0x01010101U)), 8);
+}
+
+/* As bh_float_group_scale(). */
+BH_TEMPLATE __m256 read_float_scales(const uint8_t *scales)
+{
+    __m128i halves = _mm_cvtepu8_epi16(_mm_loadl_epi64((const __m128i *)scales));
+    return _mm256_cvtph_ps(_mm_slli_epi16(halves, 7));
+}
+
+BH_TEMPLATE __m256 read_scales(struct bh_form form, const uint8_t *block, int half)
+{
+    if (form.scale_is_exponent)
+        return read_exponents(block + 8 * half);
+    if (form.grouping == BH_FLOAT_GROUPS)
+        return broadcast_float(block);
+    __m256 scales = _mm256_cvtph_ps(load_16(block + 16 * half));
+    return scales * (form.grid ? BH_GRID_UNIT(form.grid) : 1);
 }
 
 /* ---- Tiles ---- */
@@ -253,6 +287,21 @@ struct cursor {
     const uint8_t *unpacked;
     int part;
 };
+
+BH_TEMPLATE bool reads_unpacked(struct bh_form form, struct shape shape)
+{
+    return form.grid || (shape.wide && form.code_bits < 8);
+}
+
+BH_TEMPLATE __m256i read_step(struct bh_form form, struct shape shape, const struct cursor *cursor,
+                              int panel, int half, int step)
+{
+    if (reads_unpacked(form, shape))
+        return load(cursor->unpacked + step * BH_LINE_BYTES + half * HALF_LINE);
+    const uint8_t *lines = cursor->blocks[panel] + bh_panel_block(form).codes +
+                           cursor->part * form.code_bits * BH_LINE_BYTES + half * HALF_LINE;
+    return (__m256i)read_codes(form, code_offset(form), lines, step);
+}
 
 BH_TEMPLATE void multiply_words(struct bh_form form, struct shape shape,
                                 const struct cursor *cursor, tile_vectors totals)
@@ -266,20 +315,50 @@ BH_TEMPLATE void multiply_words(struct bh_form form, struct shape shape,
         BH_UNROLLED (panel, shape.panels) {
             const uint8_t *line =
                 cursor->blocks[panel] + bh_panel_block(form).codes + step * BH_LINE_BYTES;
-            __m256i words[2] = {load(line), load(line + HALF_LINE)};
+            __m256i codes[2] = {load(line), load(line + HALF_LINE)};
             BH_UNROLLED (odd, 2) {
                 BH_UNROLLED (half, 2) {
-                    words[half] = odd ? _mm256_srai_epi16(words[half], 8) : words[half];
-                    PIN(words[half]);
+                    codes[half] = odd ? _mm256_srai_epi16(codes[half], 8) : codes[half];
+                    PIN(codes[half]);
                 }
                 FOR_EACH_TOKEN (shape) {
                     __m256i input =
                         broadcast(cursor->inputs[token] + at.codes + 32 * odd + 4 * step);
                     BH_UNROLLED (half, 2) {
                         __m256i *total = &totals[panel][half][token];
-                        *total = _mm256_add_epi32(*total, _mm256_madd_epi16(words[half], input));
+                        *total = _mm256_add_epi32(*total, _mm256_madd_epi16(codes[half], input));
                         PIN(*total);
                     }
+                }
+            }
+        }
+}
+
+BH_TEMPLATE void multiply_signs(struct bh_form form, struct shape shape,
+                                const struct cursor *cursor, tile_vectors totals)
+{
+    size_t first = input_block(form).codes + 2 * PART_COLUMNS * cursor->part;
+    __m256i scales[BH_MOST_TILE_PANELS][2];
+    FOR_EACH_VECTOR (shape)
+        scales[panel][half] = read_group_scales(form, cursor->blocks[panel], half, cursor->part, 0);
+
+    BH_UNROLLED (step, 8)
+        BH_UNROLLED (panel, shape.panels) {
+            __m256i codes[2];
+            BH_UNROLLED (half, 2) {
+                codes[half] = read_step(form, shape, cursor, panel, half, step);
+                PIN(codes[half]);
+            }
+            FOR_EACH_TOKEN (shape) {
+                __m256i signs = broadcast(cursor->inputs[token] + first + 4 * step);
+                __m256i sizes = broadcast(cursor->inputs[token] + first + PART_COLUMNS + 4 * step);
+                BH_UNROLLED (half, 2) {
+                    __m256i pairs =
+                        _mm256_maddubs_epi16(sizes, _mm256_sign_epi8(codes[half], signs));
+                    __m256i *total = &totals[panel][half][token];
+                    *total =
+                        _mm256_add_epi32(*total, _mm256_madd_epi16(pairs, scales[panel][half]));
+                    PIN(*total);
                 }
             }
         }
@@ -298,13 +377,9 @@ BH_TEMPLATE void sum_run(struct bh_form form, struct shape shape, const struct c
     BH_UNROLLED (in_run, run_steps(form))
         BH_UNROLLED (panel, shape.panels) {
             int step = first_step + in_run;
-            const uint8_t *lines = shape.wide ? cursor->unpacked
-                                              : cursor->blocks[panel] + bh_panel_block(form).codes +
-                                                    cursor->part * form.code_bits * BH_LINE_BYTES;
             __m256i codes[2];
             BH_UNROLLED (half, 2) {
-                codes[half] = shape.wide ? load(lines + step * BH_LINE_BYTES + half * HALF_LINE)
-                                         : read_codes(form, lines + half * HALF_LINE, step);
+                codes[half] = read_step(form, shape, cursor, panel, half, step);
                 PIN(codes[half]);
             }
             FOR_EACH_TOKEN (shape) {
@@ -328,17 +403,22 @@ BH_TEMPLATE void multiply_bytes(struct bh_form form, struct shape shape,
         int first_step = run * run_steps(form);
         tile_vectors sums;
         sum_run(form, shape, cursor, first_step, sums);
-        int group = (cursor->part * 32 + first_step * BH_STEP_COLUMNS) / form.group_size;
+        int in_part = first_step * BH_STEP_COLUMNS / form.group_size;
         FOR_EACH_VECTOR (shape) {
-            __m256i scales = _mm256_set1_epi16(1);
-            if (group_count(form) > 1)
-                scales =
-                    read_group_scales(cursor->blocks[panel] + bh_panel_block(form).group_scales +
-                                      group * BH_PANEL_ROWS + 8 * half);
+            const uint8_t *block = cursor->blocks[panel];
+            __m256i scales = read_group_scales(form, block, half, cursor->part, in_part);
             FOR_EACH_TOKEN (shape) {
+                __m256i sum = _mm256_madd_epi16(sums[panel][half][token], scales);
                 __m256i *total = &totals[panel][half][token];
-                *total =
-                    _mm256_add_epi32(*total, _mm256_madd_epi16(sums[panel][half][token], scales));
+                if (form.grouping == BH_FLOAT_GROUPS) { /* then the totals are floats */
+                    __m256 factors =
+                        read_float_scales(block + bh_panel_block(form).group_scales +
+                                          (2 * cursor->part + in_part) * BH_PANEL_ROWS + 8 * half);
+                    *total =
+                        (__m256i)_mm256_fmadd_ps(_mm256_cvtepi32_ps(sum), factors, (__m256)*total);
+                } else {
+                    *total = _mm256_add_epi32(*total, sum);
+                }
             }
         }
     }
@@ -352,6 +432,8 @@ BH_TEMPLATE __m256 sum_minimums(struct bh_form form, const uint8_t *minimums, co
     __m256i sum = _mm256_setzero_si256();
     BH_UNROLLED (pair, group_count(form) / 2) {
         __m256i two = _mm256_cvtepu8_epi16(load_16(minimums + pair * 2 * BH_PANEL_ROWS));
+        if (form.grouping == BH_NIBBLE_GROUPS)
+            two = _mm256_srli_epi16(two, 4);
         sum = _mm256_add_epi32(sum, _mm256_madd_epi16(two, broadcast(totals + 4 * pair)));
     }
     return _mm256_cvtepi32_ps(sum);
@@ -363,11 +445,12 @@ BH_TEMPLATE void finish_block(struct bh_form form, struct shape shape, const str
     struct bh_panel_block at = bh_panel_block(form);
     FOR_EACH_VECTOR (shape) {
         const uint8_t *header = cursor->blocks[panel] + 16 * half;
-        __m256 scales = form.scale_is_exponent ? read_exponents(cursor->blocks[panel] + 8 * half)
-                                               : _mm256_cvtph_ps(load_16(header));
+        __m256 scales = read_scales(form, cursor->blocks[panel], half);
         FOR_EACH_TOKEN (shape) {
             const uint8_t *input = cursor->inputs[token];
-            __m256 value = _mm256_mul_ps(_mm256_cvtepi32_ps(totals[panel][half][token]), scales);
+            __m256i total = totals[panel][half][token];
+            __m256 value = scales * (form.grouping == BH_FLOAT_GROUPS ? (__m256)total
+                                                                      : _mm256_cvtepi32_ps(total));
             if (form.has_minimum)
                 value = _mm256_fnmadd_ps(sum_minimums(form, header + at.group_minimums,
                                                       input + input_block(form).totals),
@@ -423,10 +506,12 @@ BH_TEMPLATE void multiply(struct bh_form form, struct shape shape, const struct 
             next = prefetch(form, shape, &cursor, next, advance);
             if (form.code_bits == 8)
                 multiply_words(form, shape, &cursor, totals);
+            else if (moves_signs(form))
+                multiply_signs(form, shape, &cursor, totals);
             else
                 multiply_bytes(form, shape, &cursor, totals);
-            if (shape.wide && form.code_bits < 8)
-                cursor.unpacked += 8 * BH_LINE_BYTES;
+            if (reads_unpacked(form, shape))
+                cursor.unpacked += PART_BYTES;
         }
         finish_block(form, shape, &cursor, totals, sums);
         BH_UNROLLED (panel, shape.panels)
@@ -440,17 +525,6 @@ BH_TEMPLATE void multiply(struct bh_form form, struct shape shape, const struct 
             _mm256_storeu_ps(tile->sums + token * tile->sums_stride + 16 * panel + 8 * half,
                              sums[panel][half][token]);
 }
-
-#define FOR_EACH_FORM(X)           \
-    X(Q4_0, 32, 32, 4, 8, false)   \
-    X(Q4_1, 32, 32, 4, 0, true)    \
-    X(Q5_0, 32, 32, 5, 16, false)  \
-    X(Q5_1, 32, 32, 5, 0, true)    \
-    X(Q8_0, 32, 32, 8, 128, false) \
-    X(Q4_K, 256, 32, 4, 0, true)   \
-    X(Q5_K, 256, 32, 5, 0, true)   \
-    X(Q6_K, 256, 16, 6, 32, false) \
-    X(MXFP4, 32, 32, 4, 16, false, true, bh_mxfp4_codebook)
 
 #define DEFINE_TILE(name, type, ...)                              \
     static void name##_##type(const struct bh_tile *tile)         \
@@ -466,30 +540,45 @@ BH_TEMPLATE void multiply(struct bh_form form, struct shape shape, const struct 
     }                                                                                       \
     static void unpack_##type(const uint8_t *blocks, size_t block_count, uint8_t *unpacked) \
     {                                                                                       \
-        unpack(form_##type, blocks, block_count, unpacked);                                 \
+        unpack_codes(form_##type, code_offset(form_##type), blocks, block_count, unpacked); \
     }                                                                                       \
-    DEFINE_TILE(one, type, 4, 1, false)                                                     \
-    DEFINE_TILE(two, type, 2, 2, false)                                                     \
-    DEFINE_TILE(three, type, 1, 3, false)                                                   \
-    DEFINE_TILE(four, type, 1, 4, false)                                                    \
-    DEFINE_TILE(wide, type, 1, WIDE_TOKENS, true)
-FOR_EACH_FORM(DEFINE_KERNELS)
+    DEFINE_TILE(four, type, 1, 4, false)
+BH_FOR_EACH_FORM(DEFINE_KERNELS)
 
-#define FILL_ENTRY(type, ...)                                                                  \
-    kernels->multipliers[BH_TYPE_##type] = (struct bh_multiplier){                             \
-        .block_size = form_##type.block_size,                                                  \
-        .weight_block_bytes = bh_panel_block(form_##type).bytes,                               \
-        .input_block_bytes = input_block(form_##type).bytes,                                   \
-        .code_flip = 0x80008000, /* the high code of each word is signed */                    \
-        .prepare = prepare_##type,                                                             \
-        .tiles = {{0}, {one_##type, 4}, {two_##type, 2}, {three_##type, 1}, {four_##type, 1}}, \
-        .most_tokens = 4,                                                                      \
-        .wide = wide_##type,                                                                   \
-        .wide_tokens = WIDE_TOKENS,                                                            \
-        .unpack = form_##type.code_bits < 8 ? unpack_##type : NULL,                            \
-    };
+#define DEFINE_CODED_TILES(type, ...)     \
+    DEFINE_TILE(one, type, 4, 1, false)   \
+    DEFINE_TILE(two, type, 2, 2, false)   \
+    DEFINE_TILE(three, type, 1, 3, false) \
+    DEFINE_TILE(wide, type, 1, WIDE_TOKENS, true)
+BH_FOR_EACH_CODED_FORM(DEFINE_CODED_TILES)
+
+#define DEFINE_GRID_TILES(type, ...)    \
+    DEFINE_TILE(one, type, 1, 1, false) \
+    DEFINE_TILE(two, type, 1, 2, false) \
+    DEFINE_TILE(three, type, 1, 3, false)
+BH_FOR_EACH_GRID_FORM(DEFINE_GRID_TILES)
+
+#define FILL_ENTRY(type, ...)                                                                      \
+    kernels->multipliers[BH_TYPE_##type] =                                                         \
+        (struct bh_multiplier){.block_size = form_##type.block_size,                               \
+                               .weight_block_bytes = bh_panel_block(form_##type).bytes,            \
+                               .input_block_bytes = input_block(form_##type).bytes,                \
+                               .code_flip = 0x80008000, /* the high code of each word is signed */ \
+                               .prepare = prepare_##type,                                          \
+                               .most_tokens = 4,                                                   \
+                               .unpack = form_##type.code_bits < 8 ? unpack_##type : NULL,         \
+                               __VA_ARGS__};
+#define FILL_CODED_ENTRY(type, ...)                            \
+    FILL_ENTRY(                                                \
+        type, .wide = wide_##type, .wide_tokens = WIDE_TOKENS, \
+        .tiles = {{0}, {one_##type, 4}, {two_##type, 2}, {three_##type, 1}, {four_##type, 1}})
+#define FILL_GRID_ENTRY(type, ...)    \
+    FILL_ENTRY(                       \
+        type, .always_unpacks = true, \
+        .tiles = {{0}, {one_##type, 1}, {two_##type, 1}, {three_##type, 1}, {four_##type, 1}})
 
 void bh_fill_quantized_avx2(struct bh_kernels *kernels)
 {
-    FOR_EACH_FORM(FILL_ENTRY)
+    BH_FOR_EACH_CODED_FORM(FILL_CODED_ENTRY)
+    BH_FOR_EACH_GRID_FORM(FILL_GRID_ENTRY)
 }

@@ -63,7 +63,7 @@ static void run_chunk(const struct bh_multiplier *multiplier, struct division di
     BH_ASSERT(tile_count > 0);
     size_t share = tile.block_count * multiplier->weight_block_bytes / tile_count;
     tile.prefetch_rate = bh_divide_up(256, tile_count);
-    if (division.wide_tiles && multiplier->unpack)
+    if (multiplier->always_unpacks || (division.wide_tiles && multiplier->unpack))
         multiplier->unpack(tile.panels[0] + tile.first_block * multiplier->weight_block_bytes,
                            tile.block_count, (uint8_t *)tile.unpacked);
 

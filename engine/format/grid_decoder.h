@@ -42,8 +42,7 @@ BH_GRID_FUNCTION BH_GRID_WORD bh_grid_byte(BH_GRID_ROW row, int first, int part)
 /* Each 8 weights have a low byte of their index, and a field of `high` with three more bits. They
  * are -1, 0 or 1, all moved by an eighth one way or the other, and are given here in eighths. */
 BH_GRID_FUNCTION void bh_grid_decode_1(int grid, BH_GRID_ROW row, int part,
-                                       BH_GRID_OUT BH_GRID_WORD codes[8],
-                                       BH_GRID_OUT BH_GRID_WORD scales[2])
+                                       BH_GRID_OUT BH_GRID_WORD codes[8])
 {
     BH_GRID_WORD low = BH_GRID_LOAD(row, part);
     BH_GRID_WORD high = BH_GRID_LOAD(row, 8 + (part >> 1)) >> (16 * (part & 1));
@@ -57,11 +56,6 @@ BH_GRID_FUNCTION void bh_grid_decode_1(int grid, BH_GRID_ROW row, int part,
         codes[2 * eight] = ((point & 0x18181818U) + offset) ^ 0x80808080U;
         codes[2 * eight + 1] = (((point >> 2) & 0x18181818U) + offset) ^ 0x80808080U;
     }
-    BH_GRID_WORD fields = high >> 12;
-    if (grid == BH_GRID_IQ1_M)
-        fields = BH_GRID_LOAD(row, 12 + (part >> 2)) >> (8 * (part & 2) + 6 * (part & 1));
-    scales[0] = 2U * (fields & 7U) + 1U;
-    scales[1] = grid == BH_GRID_IQ1_M ? 2U * ((fields >> 3) & 7U) + 1U : scales[0];
 }
 
 /* Each 8 weights are one point, of the magnitudes 8, 25 and 43. */
@@ -113,14 +107,22 @@ BH_GRID_FUNCTION BH_GRID_WORD bh_grid_signs(int grid, BH_GRID_ROW row, int part,
     return bh_grid_tail(grid, row, part) >> (7 * eight);
 }
 
-/* A nibble for each group, with other bits above them. */
-BH_GRID_FUNCTION BH_GRID_WORD bh_grid_scale_bits(int grid, BH_GRID_ROW row, int part)
+/* The scale of the first or the second 16 weights of a part. */
+BH_GRID_FUNCTION BH_GRID_WORD bh_grid_scale(int grid, BH_GRID_ROW row, int part, int second)
 {
-    if (grid == BH_GRID_IQ2_XS || grid == BH_GRID_IQ2_S)
-        return bh_grid_byte(row, grid == BH_GRID_IQ2_XS ? 16 : 18, part);
-    if (grid == BH_GRID_IQ3_S)
-        return BH_GRID_LOAD(row, 26) >> (4 * part);
-    return bh_grid_tail(grid, row, part) >> 28;
+    BH_GRID_WORD bits;
+    if (grid == BH_GRID_IQ1_S)
+        bits = BH_GRID_LOAD(row, 8 + (part >> 1)) >> (16 * (part & 1) + 12);
+    else if (grid == BH_GRID_IQ1_M)
+        bits =
+            BH_GRID_LOAD(row, 12 + (part >> 2)) >> (8 * (part & 2) + 6 * (part & 1) + 3 * second);
+    else if (grid == BH_GRID_IQ2_XS || grid == BH_GRID_IQ2_S)
+        bits = bh_grid_byte(row, grid == BH_GRID_IQ2_XS ? 16 : 18, part) >> (4 * second);
+    else if (grid == BH_GRID_IQ3_S)
+        bits = BH_GRID_LOAD(row, 26) >> (4 * part);
+    else
+        bits = bh_grid_tail(grid, row, part) >> 28;
+    return 2U * (bits & (grid == BH_GRID_IQ1_S || grid == BH_GRID_IQ1_M ? 7U : 15U)) + 1U;
 }
 
 /* Weights 32 part to 32 part + 31 of a block. Weight w is
@@ -132,8 +134,10 @@ BH_GRID_FUNCTION void bh_grid_decode(int grid, BH_GRID_ROW row, int part,
                                      BH_GRID_OUT BH_GRID_WORD codes[8],
                                      BH_GRID_OUT BH_GRID_WORD scales[2])
 {
+    scales[0] = bh_grid_scale(grid, row, part, 0);
+    scales[1] = bh_grid_scale(grid, row, part, 1);
     if (grid == BH_GRID_IQ1_S || grid == BH_GRID_IQ1_M) {
-        bh_grid_decode_1(grid, row, part, codes, scales);
+        bh_grid_decode_1(grid, row, part, codes);
         return;
     }
     if (grid == BH_GRID_IQ3_XXS || grid == BH_GRID_IQ3_S)
@@ -156,12 +160,6 @@ BH_GRID_FUNCTION void bh_grid_decode(int grid, BH_GRID_ROW row, int part,
         codes[2 * eight] = bh_grid_negate(codes[2 * eight], first);
         codes[2 * eight + 1] = bh_grid_negate(codes[2 * eight + 1], second);
     }
-
-    BH_GRID_WORD bits = bh_grid_scale_bits(grid, row, part);
-    scales[0] = 2U * (bits & 15U) + 1U;
-    scales[1] = scales[0];
-    if (grid == BH_GRID_IQ2_XS || grid == BH_GRID_IQ2_S)
-        scales[1] = 2U * ((bits >> 4) & 15U) + 1U;
 }
 
 #endif
