@@ -3,7 +3,6 @@
  *
  *     words                                    a vector of uint32_t
  *     look_up(sixteen_bytes table, words)      each byte, below 16, replaced by its entry
- *     gather(const uint32_t *table, words)     each lane replaced by its entry
  */
 #pragma once
 
@@ -78,6 +77,15 @@ BH_TEMPLATE words read_codes(struct bh_form form, int offset, const uint8_t *lin
     sixteen_bytes table;
     memcpy(&table, form.codebook, sizeof table);
     return look_up(table + (uint8_t)offset, fields);
+}
+
+/* x86's instruction for this is slower on Zen 3, and far slower where Downfall is mitigated. */
+BH_TEMPLATE words gather(const uint32_t *table, words indices)
+{
+    words entries = {0};
+    BH_UNROLLED (lane, (int)(sizeof(words) / sizeof(uint32_t)))
+        entries[lane] = table[indices[lane]];
+    return entries;
 }
 
 #define BH_GRID_FUNCTION BH_TEMPLATE

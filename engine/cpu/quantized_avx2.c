@@ -28,11 +28,6 @@ BH_TEMPLATE words look_up(sixteen_bytes table, words bytes)
     return (words)_mm256_shuffle_epi8(both, (__m256i)bytes);
 }
 
-BH_TEMPLATE words gather(const uint32_t *table, words indices)
-{
-    return (words)_mm256_i32gather_epi32((const int *)table, (__m256i)indices, sizeof *table);
-}
-
 #include "engine/cpu/codes.h"
 
 enum {
