@@ -5,7 +5,7 @@ engine_format = declare_dependency(
   link_with: static_library(
     'format',
     'catalog.c', 'config.c', 'families.c', 'folder.c', 'gguf.c', 'grids.c', 'impostor.c',
-    'json.c', 'modules.c', 'safetensors.c', 'source.c', 'types.c',
+    'json.c', 'modules.c', 'noise.c', 'safetensors.c', 'source.c', 'types.c',
     link_whole: panel_library, dependencies: [base, math, jansson, xxhash],
   ),
   dependencies: [base, math, jansson, xxhash],
