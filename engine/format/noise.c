@@ -15,8 +15,7 @@ float bh_noise_between(uint64_t *state, float low, float high)
     return low + (high - low) * (float)bh_noise_below(state, 1 << 24) * 0x1p-24F;
 }
 
-/* Any bytes are valid codes, so only a block's scales have to be chosen. */
-static void set_scales(uint64_t *state, enum bh_type type, uint8_t *block, float size)
+void bh_noise_scales(uint64_t *state, enum bh_type type, uint8_t *block, float size)
 {
     struct bh_form form = bh_form_of(type);
     float largest_code = (float)(form.zero ? form.zero : 1 << (form.code_bits - 1));
@@ -55,6 +54,6 @@ void bh_noise_weights(uint64_t *state, enum bh_type type, uint8_t *stored, size_
         }
         for (size_t byte = 0; byte < info->block_bytes; byte++)
             stored[byte] = (uint8_t)bh_noise_below(state, 256);
-        set_scales(state, type, stored, size);
+        bh_noise_scales(state, type, stored, size);
     }
 }

@@ -30,6 +30,11 @@ static inline float random_between(float low, float high)
     return bh_noise_between(&random_state, low, high);
 }
 
+static inline void set_scales(enum bh_type type, uint8_t *block, float size)
+{
+    bh_noise_scales(&random_state, type, block, size);
+}
+
 static inline void random_weights(enum bh_type type, uint8_t *stored, size_t count, float size)
 {
     bh_noise_weights(&random_state, type, stored, count, size);
