@@ -159,3 +159,12 @@ bool bh_budget_divide(const struct bh_engine_facts *facts, const struct bh_budge
         size_gpu_pools(facts, request, budget, left);
     return true;
 }
+
+struct bh_mirror_options bh_budget_mirror(const struct bh_budget *budget)
+{
+    const struct bh_gpu_pools *pools = &budget->gpu_pools;
+    return (struct bh_mirror_options){
+        .room = {pools->pages[BH_PAGES_FULL], pools->pages[BH_PAGES_WINDOW], budget->copy_states},
+        .first_spare = (uint32_t)pools->states - budget->copy_states,
+    };
+}

@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "engine/engine.h"
-#include "worker/cache/region.h"
+#include "worker/cache/mirror.h"
 
 enum {
     BH_CACHE_RAM_DEFAULT = -2,
@@ -40,6 +40,8 @@ BH_MUST_USE bool bh_budget_divide(const struct bh_engine_facts *facts,
                                   const struct bh_budget_request *request, struct bh_budget *budget,
                                   struct bh_error *error);
 
+/* The mirror's sizes; the rest of its options are left at zero. */
+struct bh_mirror_options bh_budget_mirror(const struct bh_budget *budget);
 /* What so many pages take of the cache. */
 size_t bh_budget_pool_bytes(const struct bh_engine_facts *facts, struct bh_gpu_pools pools);
 /* Lowers the context by a step. False if it is as low as it may be. */

@@ -11,7 +11,6 @@
 #include "base/log.h"
 #include "ipc/launch.h"
 #include "ipc/status.h"
-#include "worker/cache/mirror.h"
 #include "worker/gpu_budget.h"
 #include "worker/placement.h"
 
@@ -224,18 +223,14 @@ static void attach(struct bh_model *model)
 
 static bool load_gpus(struct bh_model *model, struct bh_error *error)
 {
-    const struct bh_budget *budget = &model->budget;
-    const struct bh_gpu_pools *pools = &budget->gpu_pools;
-    struct bh_mirror_options mirror = {
-        .engine = model->engine,
-        .calls = {bh_engine_hold_page, bh_engine_release_page, bh_engine_save_page,
-                  bh_engine_copy_state, bh_engine_load_state, bh_engine_save_state},
-        .room = {pools->pages[BH_PAGES_FULL], pools->pages[BH_PAGES_WINDOW], budget->copy_states},
-        .states = model->states,
-        .first_spare = (uint32_t)pools->states - budget->copy_states,
-    };
+    struct bh_mirror_options mirror = bh_budget_mirror(&model->budget);
+    mirror.engine = model->engine;
+    mirror.calls = (struct bh_mirror_calls){bh_engine_hold_page,  bh_engine_release_page,
+                                            bh_engine_save_page,  bh_engine_copy_state,
+                                            bh_engine_load_state, bh_engine_save_state};
+    mirror.states = model->states;
     return bh_engine_facts(model->engine)->gpu_count == 0 ||
-           (bh_engine_load_gpus(model->engine, pools, error) &&
+           (bh_engine_load_gpus(model->engine, &model->budget.gpu_pools, error) &&
             bh_cache_mirror(model->cache, &mirror, error));
 }
 

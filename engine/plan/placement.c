@@ -248,15 +248,21 @@ static void describe_device(const struct placer *placer, uint8_t device, struct 
     }
     if (device == 0 && bytes == 0)
         return;
-    bh_buffer_format(text, "%s%s: %zu layer%s", text->size ? "; " : "",
-                     device ? placer->request->gpus[device - 1].name : "CPU", layers,
-                     layers == 1 ? "" : "s");
+    bh_buffer_format(text, "%s%s:", text->size ? "; " : "",
+                     device ? placer->request->gpus[device - 1].name : "CPU");
+    size_t start = text->size;
+    if (layers > 0)
+        bh_buffer_format(text, " %zu layer%s", layers, layers == 1 ? "" : "s");
     if (placer->stage_devices[placer->stage_count - 1] == device)
-        bh_buffer_format(text, " and the output");
+        bh_buffer_format(text, "%s the output", text->size > start ? " and" : "");
     if (experts > 0)
-        bh_buffer_format(text, " and the experts of %zu", experts);
+        bh_buffer_format(text, "%s the experts of %zu layer%s", text->size > start ? " and" : "",
+                         experts, experts == 1 ? "" : "s");
     if (others > 0)
-        bh_buffer_format(text, " and %zu more product%s", others, others == 1 ? "" : "s");
+        bh_buffer_format(text, "%s %zu matrix product%s", text->size > start ? " and" : "", others,
+                         others == 1 ? "" : "s");
+    if (text->size == start)
+        bh_buffer_format(text, " no layer");
     bh_buffer_format(text, ", %s",
                      bh_size_text(device ? placer->needs[device - 1].weight_bytes : bytes).text);
 }

@@ -3,6 +3,7 @@ op_harness = declare_dependency(sources: files('harness.c', 'reference.c'),
 unit_tests += {
   'engine/kernels': [engine_cpu],
   'engine/ops': [op_harness],
+  'engine/placement': [engine_plan],
   'engine/pool': [engine_cpu],
 }
 

@@ -106,6 +106,45 @@ static void windowed_layers_need_no_full_context(void **state)
     assert_int_equal(divided(&windowed, usual(64 * GIB)).working, 4 * GIB + (16 * 33 + 16) * MIB);
 }
 
+/* Two GPUs, each with half of every page; the second has so much beside its weights. */
+static struct bh_engine_facts on_gpus(size_t spare)
+{
+    struct bh_engine_facts facts = model;
+    facts.packed_bytes = 0;
+    facts.gpu_count = 2;
+    struct bh_gpu_needs needs = {GIB, 0, {MIB / 2}};
+    facts.gpus[0] = (struct bh_gpu_facts){"CUDA0", "", 80 * GIB, needs};
+    facts.gpus[1] = (struct bh_gpu_facts){"CUDA1", "", GIB + spare, needs};
+    return facts;
+}
+
+static void the_fullest_gpu_bounds_the_context(void **state)
+{
+    (void)state;
+    struct bh_engine_facts facts = on_gpus(260 * MIB);
+    struct bh_budget_request request = usual(64 * GIB);
+    struct bh_budget budget = divided(&facts, request);
+    assert_int_equal(budget.context, 16640);
+    assert_int_equal(budget.gpu_pools.pages[BH_PAGES_FULL], 520);
+    assert_int_equal(budget.gpu_pools.pages[BH_PAGES_WINDOW], 0);
+    request.context_is_explicit = true;
+    assert_refused(&facts, request, "CUDA1 has 1.3 GiB", "-c 16640");
+    facts = on_gpus(MIB);
+    assert_refused(&facts, usual(64 * GIB), "1.0 GiB of weights", "-ngl");
+}
+
+static void gpus_hold_no_more_pages_than_the_cache_unless_np_asks(void **state)
+{
+    (void)state;
+    struct bh_engine_facts facts = on_gpus(79 * GIB);
+    struct bh_budget_request request = usual(256 * GIB);
+    assert_int_equal(divided(&facts, request).gpu_pools.pages[BH_PAGES_FULL], 4096 + 8192);
+    request.parallel_is_explicit = true;
+    struct bh_budget budget = divided(&facts, request);
+    assert_int_equal(budget.gpu_pools.pages[BH_PAGES_FULL], 16 * 4096);
+    assert_int_equal(budget.working + budget.cache_ram, 64 * GIB);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -114,6 +153,8 @@ int main(void)
         cmocka_unit_test(weights_that_do_not_fit_can_run_from_their_file),
         cmocka_unit_test(recurrent_states_lower_a_default_parallel),
         cmocka_unit_test(windowed_layers_need_no_full_context),
+        cmocka_unit_test(the_fullest_gpu_bounds_the_context),
+        cmocka_unit_test(gpus_hold_no_more_pages_than_the_cache_unless_np_asks),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

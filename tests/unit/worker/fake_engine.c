@@ -1,7 +1,7 @@
 /* The fake engine. It reads exactly what batch.h allows, and checks the batch's promises. */
 #include <math.h>
 
-#include "tests/unit/worker/fakes.h"
+#include "tests/unit/worker/fake_gpu.h"
 
 const struct fake_family fake_families[6] = {
     {"plain", 0, true, false}, {"windowed", 98, true, false},  {"recurrent", 0, false, true},
@@ -62,6 +62,8 @@ static uint64_t *place(const struct bh_engine *engine, const struct bh_batch *ba
     BH_ASSERT(entry < batch->page_table_count);
     const struct bh_engine_array *pages = &engine->memory.pages[group];
     char *page = (char *)pages->base + batch->page_tables[entry] * pages->stride;
+    if (engine->gpu)
+        page = fake_gpu_page(engine->gpu, group, batch->page_tables[entry]);
     return (uint64_t *)page + token % BH_PAGE_TOKENS;
 }
 

@@ -36,6 +36,7 @@ extern const struct fake_family fake_families[6];
 struct bh_engine {
     struct bh_engine_facts facts;
     struct bh_engine_memory memory;
+    struct fake_gpu *gpu; /* or NULL */
     uint32_t max_rows;
     uint32_t max_logits;
     float *logits;

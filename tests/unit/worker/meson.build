@@ -1,5 +1,5 @@
 worker_fakes = declare_dependency(
-  link_whole: static_library('worker_fakes', 'fake_engine.c', 'fake_job.c', 'rig.c',
+  link_whole: static_library('worker_fakes', 'fake_engine.c', 'fake_gpu.c',  'fake_job.c', 'rig.c',
                              dependencies: [worker_policy, cmocka]),
   dependencies: worker_policy,
 )

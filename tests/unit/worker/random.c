@@ -103,9 +103,9 @@ static void check_whole(const struct bh_job *job)
     }
 }
 
-static void nothing_disturbs_a_result(void **state)
+static void disturb_all(bool on_gpu)
 {
-    (void)state;
+    uint64_t uploads = 0;
     uint64_t preemptions = 0;
     uint64_t damaged = 0;
     uint64_t shifts = 0;
@@ -114,14 +114,19 @@ static void nothing_disturbs_a_result(void **state)
         print_message("seed %lu\n", (unsigned long)seed);
         random_state = seed << 32;
         uint32_t rows = ONE_OF(3, 7, 32, 64, 100, 512);
-        struct rig *rig = rig_create((struct rig_options){
+        struct rig_options options = {
             .family = &fake_families[seed % BH_COUNT(fake_families)],
             .context = rows < 10 ? ONE_OF(40, 150) : ONE_OF(96, 400, LONGEST),
             .parallel = ONE_OF(1, 2, 5, 16),
             .max_rows = rows,
             .max_logits = 1 + below(rows),
             .cache_ram = (int64_t)ONE_OF(0, 0, 100000, 1000000) - 1,
-        });
+        };
+        if (on_gpu) {
+            options.gpu_pages = bh_divide_up(options.context, BH_PAGE_TOKENS) + ONE_OF(0, 3, 50);
+            options.gpu_lag = ONE_OF(0, 50, 400);
+        }
+        struct rig *rig = rig_create(options);
         for (int round = 0; round < ROUNDS; round++) {
             disturb(rig);
             rig_step(rig);
@@ -142,13 +147,30 @@ static void nothing_disturbs_a_result(void **state)
         preemptions += rig->status.preemptions;
         pictures += rig->status.pictures_encoded;
         damaged += rig->status.pages_damaged;
+        uploads += rig->gpu_counts.uploads;
         rig_destroy(rig);
     }
     assert_true(preemptions > 0 && damaged > 0 && shifts > 0 && pictures > 0);
+    assert_int_equal(uploads > 0, on_gpu);
+}
+
+static void nothing_disturbs_a_result(void **state)
+{
+    (void)state;
+    disturb_all(false);
+}
+
+static void nor_on_a_gpu_with_little_room_whose_copies_lag(void **state)
+{
+    (void)state;
+    disturb_all(true);
 }
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(nothing_disturbs_a_result)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(nothing_disturbs_a_result),
+        cmocka_unit_test(nor_on_a_gpu_with_little_room_whose_copies_lag),
+    };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

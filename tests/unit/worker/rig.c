@@ -57,6 +57,9 @@ void rig_restart(struct rig *rig)
     for (int group = 0; group < BH_PAGE_GROUPS; group++)
         memory->pages[group] = bh_cache_array(rig->cache, (enum bh_item_kind)group);
     memset(memory->states.base, 0xee, rig->budget.states);
+    if (rig->engine.facts.gpu_count > 0)
+        rig->engine.gpu =
+            fake_gpu_start(&rig->engine, rig->cache, &rig->budget, rig->gpu_lag, &rig->gpu_counts);
     rig->status = (struct bh_status){0};
     rig->scheduler = bh_scheduler_create(&(struct bh_scheduler_options){
         .engine = &rig->engine,
@@ -94,6 +97,9 @@ struct rig *rig_create(struct rig_options options)
     rig->engine.facts.context = options.context ?: 8192;
     rig->engine.during = check_that_suspects_are_alone;
     rig->engine.context = rig;
+    rig->gpu_lag = options.gpu_lag;
+    if (options.gpu_pages > 0)
+        fake_gpu_describe(&rig->engine.facts, options.gpu_pages);
     struct bh_budget_request request = {
         .memory = (size_t)1 << 32,
         .sharers = 1,
@@ -116,6 +122,7 @@ static void stop_worker(struct rig *rig)
     assert_int_equal(bh_cache_usage(rig->cache)->held_count, 0);
     assert_int_equal(bh_cache_usage(rig->cache)->held_bytes, 0);
     bh_cache_destroy(rig->cache);
+    fake_gpu_stop(rig->engine.gpu);
     close(rig->descriptor);
 }
 

@@ -1,7 +1,7 @@
 /* A scheduler with a real cache and the fakes, and as much of a broker as it takes to crash it. */
 #pragma once
 
-#include "tests/unit/worker/fakes.h"
+#include "tests/unit/worker/fake_gpu.h"
 #include "worker/budget.h"
 #include "worker/schedule/scheduler.h"
 
@@ -13,6 +13,8 @@ struct rig_options {
     uint32_t max_rows;
     uint32_t max_logits;
     int64_t cache_ram; /* negative: none */
+    size_t gpu_pages;  /* 0: no GPU */
+    uint32_t gpu_lag;
 };
 
 struct rig {
@@ -24,6 +26,8 @@ struct rig {
     struct bh_status status;
     BH_LIST(struct bh_job *) jobs; /* the id is the index + 1 */
     size_t cleared_count;
+    uint32_t gpu_lag;
+    struct fake_gpu_counts gpu_counts;
 };
 
 struct rig *rig_create(struct rig_options options);
