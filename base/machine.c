@@ -146,6 +146,14 @@ size_t bh_machine_memory_under(const char *root)
     return (size_t)within_cgroups(root, memory_left, available);
 }
 
+struct bh_cgroup_limits bh_machine_cgroup_limits(void)
+{
+    static const double none = 1e18; /* version 1 writes "no limit" as a number above this */
+    double cpus = within_cgroups("", cpu_quota, none);
+    double memory = within_cgroups("", memory_left, none);
+    return (struct bh_cgroup_limits){cpus < none ? cpus : -1, memory < none ? memory : -1};
+}
+
 int bh_machine_threads(void)
 {
     return bh_machine_threads_under("");

@@ -8,6 +8,13 @@ int bh_machine_threads(void);
 /* The bytes that can still be committed: MemAvailable, capped by what the cgroup has left. */
 size_t bh_machine_memory(void);
 
-/* The same, with /proc and /sys looked for under `root`. */
+/* The tightest among this process's cgroups. Each is negative if none sets it. */
+struct bh_cgroup_limits {
+    double cpus;
+    double memory_left;
+};
+struct bh_cgroup_limits bh_machine_cgroup_limits(void);
+
+/* The first two, with /proc and /sys looked for under `root`. */
 int bh_machine_threads_under(const char *root);
 size_t bh_machine_memory_under(const char *root);

@@ -102,6 +102,7 @@ struct bh_worker {
     struct bh_seat seat;
     int threads;
     size_t memory;
+    uint64_t gpu_bytes[BH_STATUS_MOST_GPUS]; /* what it takes of its shares, if it `was_ready` */
     int cache;
     struct bh_route *route;
     struct bh_requests requests;
@@ -400,8 +401,7 @@ bool bh_model_open(struct bh_broker *broker, struct bh_model *model);
 void bh_model_begin(struct bh_model *model);
 /* Makes its workers wait for their first start. */
 void bh_model_call_workers(struct bh_model *model);
-/* For a child: adds the open files to its launch, and to what it inherits. */
-void bh_model_describe_files(const struct bh_model *model, json_t *launch);
+/* Adds its open files to what a child inherits. */
 void bh_model_list_files(const struct bh_model *model, struct bh_descriptors *descriptors);
 void bh_model_unload(struct bh_model *model);
 void bh_model_fail(struct bh_broker *broker, struct bh_model *model, const struct bh_error *error);
@@ -432,6 +432,8 @@ void bh_probe_start(struct bh_broker *broker, struct bh_model *model);
 void bh_probe_stop(struct bh_broker *broker);
 void bh_probe_take_wait_status(struct bh_broker *broker, int status);
 void bh_probe_advance(struct bh_broker *broker);
+/* Bytes for each of its GPUs; empty until it has loaded. */
+json_t *bh_worker_describe_gpu_use(const struct bh_worker *worker);
 /* False while models that are going hold the memory that the worker was promised. */
 bool bh_probe_has_room(const struct bh_broker *broker, const struct bh_worker *worker);
 

@@ -58,26 +58,6 @@ bool bh_model_open(struct bh_broker *broker, struct bh_model *model)
     return false;
 }
 
-/* NULL for a set that is not open. */
-static json_t *describe_files(const struct bh_file_set *set)
-{
-    if (!set->path)
-        return NULL;
-    json_t *files = json_array();
-    for (size_t at = 0; at < set->count; at++)
-        json_array_append_new(files,
-                              json_pack("{so si}", "name", json_string_nocheck(set->files[at].name),
-                                        "descriptor", set->files[at].descriptor));
-    return json_pack("{ss sb so}", "path", set->path, "is_folder", set->is_folder, "files", files);
-}
-
-void bh_model_describe_files(const struct bh_model *model, json_t *launch)
-{
-    json_object_update_new(launch, describe_files(&model->files));
-    if (model->projector.path)
-        json_object_set_new(launch, "projector", describe_files(&model->projector));
-}
-
 void bh_model_list_files(const struct bh_model *model, struct bh_descriptors *descriptors)
 {
     for (size_t at = 0; at < model->files.count; at++)

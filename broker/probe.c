@@ -34,6 +34,17 @@ static bool holds_memory(const struct bh_worker *worker)
                            worker->state != BH_WORKER_FAILED);
 }
 
+/* A restart takes the same again, so the rest of a share is free for others. */
+json_t *bh_worker_describe_gpu_use(const struct bh_worker *worker)
+{
+    json_t *used = json_array();
+    size_t count = worker->was_ready ? json_array_size(worker->group->gpus) : 0;
+    for (size_t at = 0; at < BH_MIN(count, BH_STATUS_MOST_GPUS); at++)
+        json_array_append_new(used,
+                              json_integer((json_int_t)BH_MIN(worker->gpu_bytes[at], INT64_MAX)));
+    return used;
+}
+
 static json_t *describe_claims(const struct bh_broker *broker)
 {
     json_t *claims = json_array();
@@ -41,11 +52,15 @@ static json_t *describe_claims(const struct bh_broker *broker)
         const struct bh_model *model = broker->models.items[index];
         for (size_t at = 0; at < model->worker_count; at++) {
             const struct bh_worker *worker = &model->workers[at];
-            if (worker->group->gpus && holds_memory(worker))
-                json_array_append_new(claims,
-                                      json_pack("{sO sb sb}", "gpus", worker->group->gpus,
-                                                "is_taken", worker->state == BH_WORKER_READY,
-                                                "is_going", is_going(model)));
+            if (!worker->group->gpus || !holds_memory(worker))
+                continue;
+            /* clang-format off */
+            json_array_append_new(claims, json_pack("{sO so sb sb}",
+                                                    "gpus", worker->group->gpus,
+                                                    "used", bh_worker_describe_gpu_use(worker),
+                                                    "is_taken", worker->state == BH_WORKER_READY,
+                                                    "is_going", is_going(model)));
+            /* clang-format on */
         }
     }
     return claims;
@@ -115,7 +130,7 @@ static json_t *describe_launch(const struct bh_broker *broker, const struct bh_m
                                "memory", kept ? json_integer((json_int_t)kept->workers[0].memory) : NULL,
                                "rehearses", model->role == BH_ROLE_CANDIDATE);
     /* clang-format on */
-    bh_model_describe_files(model, launch);
+    bh_launch_name_files(launch, &model->files, &model->projector);
     return launch;
 }
 

@@ -31,6 +31,17 @@ static bool must_load(const struct bh_model *candidate, const struct bh_model *o
     return !candidate->options.load_on_use && !is_resting;
 }
 
+/* Under other settings it might take more of its shares, and what it left may have been given away.
+ */
+static bool is_hemmed_in(const struct bh_broker *broker, const struct bh_model *model)
+{
+    size_t on_gpus = 0;
+    for (size_t at = 0; at < broker->models.count; at++)
+        on_gpus += bh_model_is_loaded(broker->models.items[at]) &&
+                   bh_model_has_gpu(broker->models.items[at]);
+    return bh_model_has_gpu(model) && on_gpus > 1;
+}
+
 static void try_candidate(struct bh_broker *broker, struct bh_model *candidate)
 {
     struct bh_model *old = find_current(broker, candidate->options.name);
@@ -45,9 +56,10 @@ static void try_candidate(struct bh_broker *broker, struct bh_model *candidate)
     enum bh_settings_match match =
         bh_settings_compare(old->options.settings, candidate->options.settings);
     /* Even the same settings are tried first: the worker's program may have changed or gone. */
-    candidate->is_trial = match >= BH_SETTINGS_SAME_RESULTS &&
-                          old->options.workers == candidate->options.workers &&
-                          json_equal(old->options.devices, candidate->options.devices);
+    candidate->is_trial =
+        match >= (is_hemmed_in(broker, old) ? BH_SETTINGS_EQUAL : BH_SETTINGS_SAME_RESULTS) &&
+        old->options.workers == candidate->options.workers &&
+        json_equal(old->options.devices, candidate->options.devices);
     old->is_leaving = !candidate->is_trial;
     candidate->inherits_weights = match >= BH_SETTINGS_SAME_WEIGHTS;
     bh_model_begin(candidate);

@@ -75,7 +75,7 @@ static json_t *describe_pid(pid_t pid)
 static json_t *describe_worker(const struct bh_broker *broker, const struct bh_worker *worker)
 {
     /* clang-format off */
-    return json_pack("{so ss ss ss si ss? sI si so}",
+    return json_pack("{so ss ss ss si ss? sI so si so}",
                      "pid", describe_pid(bh_worker_is_running(worker) ? worker->pid : 0),
                      "model", worker->model->options.name,
                      "device", worker->group->device,
@@ -83,6 +83,7 @@ static json_t *describe_worker(const struct bh_broker *broker, const struct bh_w
                      "restarts", worker->restarts,
                      "last_exit", worker->last_exit,
                      "requests", (json_int_t)worker->route->load,
+                     "gpu_bytes", bh_worker_describe_gpu_use(worker),
                      "threads", worker->threads,
                      "metrics", describe_metrics(worker->status));
     /* clang-format on */

@@ -103,7 +103,7 @@ static json_t *describe_launch(const struct bh_broker *broker, const struct bh_w
                                "sharers", (json_int_t)worker->group->worker_count,
                                "announce", !model->announced && worker == model->workers);
     /* clang-format on */
-    bh_model_describe_files(model, launch);
+    bh_launch_name_files(launch, &model->files, &model->projector);
     return launch;
 }
 
@@ -216,6 +216,7 @@ static void take_ready(struct bh_broker *broker, struct bh_worker *worker, struc
 
     worker->state = BH_WORKER_READY;
     worker->was_ready = true;
+    memcpy(worker->gpu_bytes, worker->status->gpu_bytes, sizeof worker->gpu_bytes);
     worker->is_being_replaced = false;
     worker->load_failures = 0;
     worker->vitals = (struct bh_vitals){.stopped = worker->vitals.stopped};

@@ -86,6 +86,26 @@ json_t *bh_launch_read(struct bh_error *error)
     return NULL;
 }
 
+static json_t *describe_files(const struct bh_file_set *set)
+{
+    json_t *files = json_array();
+    for (size_t at = 0; at < set->count; at++)
+        json_array_append_new(files,
+                              json_pack("{so si}", "name", json_string_nocheck(set->files[at].name),
+                                        "descriptor", set->files[at].descriptor));
+    return json_pack("{ss sb so}", "path", set->path, "is_folder", set->is_folder, "files", files);
+}
+
+void bh_launch_name_files(json_t *launch, const struct bh_file_set *model,
+                          const struct bh_file_set *projector)
+{
+    json_object_update_new(launch, describe_files(model));
+    if (projector->path)
+        json_object_set_new(launch, "projector", describe_files(projector));
+    else
+        json_object_del(launch, "projector");
+}
+
 bool bh_launch_files(const json_t *launch, struct bh_file_set *files, struct bh_error *error)
 {
     const char *path = json_string_value(json_object_get(launch, "path"));

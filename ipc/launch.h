@@ -44,11 +44,11 @@
  *
  * `bulkhead-probe` gets a task. "list" prints the devices, and "doctor" checks them
  * (probe/doctor/). "choose" gets: log_level, patience (with a driver), a model as a worker gets it,
- * its devices and workers, claims [{gpus, is_taken, is_going}] (one for each worker that has shares
- * of GPUs), company {workers, bytes} (models that are yet to get theirs), and rehearses (find all
- * that would keep the model from loading). With a `layout` and `memory`, it only tries those. It
- * writes to the descriptor `answer` an error {code, message}, or {layout, needs_room}; the latter
- * says that the claims which are going must end first. A layout lists groups of workers:
+ * its devices and workers, claims [{gpus, used, is_taken, is_going}] (one for each worker that has
+ * shares of GPUs), company {workers, bytes} (models that are yet to get theirs), and rehearses
+ * (find all that would keep the model from loading). With a `layout` and `memory`, it only tries
+ * those. It writes to the descriptor `answer` an error {code, message}, or {layout, needs_room};
+ * the latter says that the claims which are going must end first. A layout lists groups of workers:
  *
  *   [{device, workers, host_bytes (of weights), packing (equal where packed weights are), gpus
  *     [{name, memory, share, is_main, card (the same in each API), claim (memory and margin),
@@ -85,6 +85,10 @@ void bh_launch_exec(const char *program, const json_t *launch, struct bh_error *
 
 /* In the new process: reads the object and closes its descriptor. */
 BH_MUST_USE json_t *bh_launch_read(struct bh_error *error);
+
+/* Adds a model's open files to a launch. `projector` may be a set that is not open. */
+void bh_launch_name_files(json_t *launch, const struct bh_file_set *model,
+                          const struct bh_file_set *projector);
 
 /* The model's files that a worker's launch names, or those of its `projector`. */
 BH_MUST_USE bool bh_launch_files(const json_t *launch, struct bh_file_set *files,

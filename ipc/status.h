@@ -6,8 +6,9 @@
 #include <stdint.h>
 
 enum {
-    BH_STATUS_MOST_REQUESTS = 1024
-}; /* also the highest -np */
+    BH_STATUS_MOST_REQUESTS = 1024, /* also the highest -np */
+    BH_STATUS_MOST_GPUS = 16,
+};
 
 enum {
     BH_EXIT_DEVICE_LOST = 69,
@@ -45,6 +46,8 @@ struct bh_status {
     int32_t signal_code;   /* si_code */
     int32_t signal_sender; /* si_pid, where si_code says that a process sent it */
     int32_t signal_in_intake;
+
+    uint64_t gpu_bytes[BH_STATUS_MOST_GPUS]; /* taken of each of its GPUs; set before `ready` */
 
     /* Metrics. */
     _Atomic uint64_t running;

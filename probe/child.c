@@ -97,8 +97,8 @@ static bool explain(bool has_ended, int status, double patience, int output, str
         snprintf(ending, sizeof ending, "exited with status %d", WEXITSTATUS(status));
     bool is_finished = has_ended && WIFEXITED(status) && WEXITSTATUS(status) == EXIT_FINISHED;
     if (!is_finished)
-        bh_fail(error, BH_ERROR_SYSTEM, words.size ? "%s, after printing \"%s\"" : "%s", ending,
-                words.data);
+        bh_fail(error, has_ended ? BH_ERROR_SYSTEM : BH_ERROR_DEADLINE,
+                words.size ? "%s, after printing \"%s\"" : "%s", ending, words.data);
     bh_buffer_release(&words);
     return is_finished;
 }

@@ -10,6 +10,7 @@
 #include "base/check.h"
 #include "base/log.h"
 #include "base/machine.h"
+#include "ipc/launch.h"
 #include "probe/selection.h"
 #include "worker/model.h"
 
@@ -250,6 +251,10 @@ static json_t *place_on_gpus(struct choice *choice, struct bh_error *error)
 
 static bool rehearse(json_t *launch, json_t *layout, struct bh_error *error)
 {
+    char *worker = bh_launch_find("bulkhead-worker", error);
+    if (!worker)
+        return false;
+    free(worker);
     struct bh_placement_facts ignored;
     for (size_t at = 0; at < json_array_size(layout); at++)
         if (!try_group(launch, json_array_get(layout, at), true, &ignored, error))

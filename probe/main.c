@@ -8,6 +8,7 @@
 #include "base/utf8.h"
 #include "ipc/launch.h"
 #include "probe/choice.h"
+#include "probe/doctor/doctor.h"
 
 static const double usual_patience = 60;
 
@@ -42,6 +43,7 @@ static const struct {
 } tasks[] = {
     {"list", list},
     {"choose", choose},
+    {"doctor", bh_doctor_run},
 };
 
 int main(void)

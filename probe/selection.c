@@ -79,7 +79,7 @@ static void add_found(struct bh_selection *selection, const struct bh_survey *su
 {
     const struct bh_api_survey *cuda = &survey->apis[BH_API_CUDA];
     for (enum bh_gpu_api api = 0; api < BH_GPU_APIS; api++) {
-        for (int at = 0; at < survey->apis[api].count; at++) {
+        for (int at = 0; bh_survey_expects(survey, api) && at < survey->apis[api].count; at++) {
             const struct bh_gpu_info *info = &survey->apis[api].devices[at];
             bool is_hidden =
                 api != BH_API_CUDA && survey->signs.cuda_is_restricted &&
@@ -101,9 +101,7 @@ static void warn_of_troubles(const struct bh_survey *survey, enum bh_gpu_api api
 {
     const struct bh_api_survey *found = &survey->apis[api];
     const char *name = bh_gpu_api_names[api];
-    bool is_broken =
-        found->has_died || (api == BH_API_CUDA && survey->signs.has_cuda_driver &&
-                            found->error.code && found->error.code != BH_ERROR_UNSUPPORTED);
+    bool is_broken = bh_survey_is_broken(survey, api);
     if (is_broken)
         bh_fail(fault, found->error.code, "%s: %s", name, found->error.message);
     if (found->error.code && (is_broken || !has_other || api == BH_API_CUDA))
@@ -132,7 +130,8 @@ static bool add_all(struct bh_selection *selection, struct bh_survey *survey, co
 
     struct bh_error fault = {0};
     for (enum bh_gpu_api api = 0; api < BH_GPU_APIS; api++)
-        warn_of_troubles(survey, api, selection->count > 0, &fault);
+        if (bh_survey_expects(survey, api))
+            warn_of_troubles(survey, api, selection->count > 0, &fault);
     if (!selection->count && fault.code && json_integer_value(setting(launch, "gpu_layers")) > 0)
         return bh_fail(error, fault.code, "-ngl asks for a GPU, but none can be used (%s)",
                        fault.message);
@@ -244,6 +243,11 @@ static void count_memory(struct bh_selected_gpu *gpu, const json_t *claims)
                             &bytes, "capacity", &capacity) != 0 ||
                 strcmp(card, gpu->card) != 0)
                 continue;
+            const json_t *used = json_array_get(json_object_get(claim, "used"), at);
+            json_int_t memory =
+                json_integer_value(json_object_get(json_array_get(shares, at), "memory"));
+            if (used)
+                bytes -= memory - BH_MIN(json_integer_value(used), memory);
             gpu->capacity = BH_MAX(gpu->capacity, (size_t)capacity);
             *(json_is_true(json_object_get(claim, "is_going")) ? &going : &staying) +=
                 (size_t)bytes;

@@ -58,6 +58,14 @@ bool bh_survey_expects(const struct bh_survey *survey, enum bh_gpu_api api)
                                : signs->has_vulkan_driver || signs->has_amd_card);
 }
 
+/* Vulkan's signs are those of any display, which need not have a driver for Vulkan. */
+bool bh_survey_is_broken(const struct bh_survey *survey, enum bh_gpu_api api)
+{
+    const struct bh_api_survey *found = &survey->apis[api];
+    return found->has_died || (api == BH_API_CUDA && survey->signs.has_cuda_driver &&
+                               found->error.code && found->error.code != BH_ERROR_UNSUPPORTED);
+}
+
 const struct bh_gpu_info *bh_survey_find(struct bh_survey *survey, const char *name,
                                          struct bh_error *error)
 {

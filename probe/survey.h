@@ -27,6 +27,9 @@ const struct bh_api_survey *bh_survey_ask(struct bh_survey *survey, enum bh_gpu_
 /* Whether the machine looks as if the API should find a GPU. */
 bool bh_survey_expects(const struct bh_survey *survey, enum bh_gpu_api api);
 
+/* Whether a driver that has been asked is there, and does not work. */
+bool bh_survey_is_broken(const struct bh_survey *survey, enum bh_gpu_api api);
+
 /* Fails, with the reason, unless the device exists and can be used. */
 BH_MUST_USE const struct bh_gpu_info *bh_survey_find(struct bh_survey *survey, const char *name,
                                                      struct bh_error *error);

@@ -182,6 +182,10 @@ static bool get_ready(struct worker *worker, struct bh_error *error)
     struct bh_buffer facts = {0};
     bool ready = worker->reception && bh_model_describe(model, &facts, error);
     if (ready) {
+        const struct bh_engine_facts *engine = bh_engine_facts(model->engine);
+        for (size_t at = 0; at < engine->gpu_count; at++)
+            worker->status->gpu_bytes[at] =
+                bh_gpu_needs_total(&engine->gpus[at].needs, &model->budget.gpu_pools);
         worker->blank = bh_ticket_create();
         worker->scheduler = bh_scheduler_create(&(struct bh_scheduler_options){
             .engine = model->engine,

@@ -15,6 +15,8 @@ extern const size_t bh_command_count;
 int bh_command_serve(int argc, char **argv);
 extern const struct bh_syntax bh_run_syntax;
 int bh_command_run(int argc, char **argv);
+extern const struct bh_syntax bh_doctor_syntax;
+int bh_command_doctor(int argc, char **argv);
 extern const struct bh_syntax bh_status_syntax;
 int bh_command_status(int argc, char **argv);
 extern const struct bh_syntax bh_reload_syntax;

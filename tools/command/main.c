@@ -13,6 +13,7 @@ const struct bh_command bh_commands[] = {
     {&bh_run_syntax, bh_command_run, "Answer one prompt, or chat in the terminal"},
     {&bh_status_syntax, bh_command_status, "Show a server's models, workers, queues and cache"},
     {&bh_reload_syntax, bh_command_reload, "Make a server read its presets and models again"},
+    {&bh_doctor_syntax, bh_command_doctor, "Check the build, the drivers and each device"},
     {&bh_tokenize_syntax, bh_command_tokenize, "Print the tokens of a text"},
     {&bh_bench_syntax, bh_command_bench, "Time prompts and replies, beside the machine's limits"},
 };

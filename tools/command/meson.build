@@ -17,6 +17,7 @@ programs += {'bulkhead': {
     'bench/timing.c',
     'chat.c',
     'conversation.c',
+    'doctor.c',
     'main.c',
     'reload.c',
     'run.c',

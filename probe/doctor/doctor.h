@@ -1,0 +1,19 @@
+/* `bulkhead doctor`. Each part returns its section of the report, in the shape that docs/devices.md
+ * gives for --json. A section that has `passed` decides the exit status. */
+#pragma once
+
+#include <jansson.h>
+
+#include "probe/survey.h"
+
+/* The launch has: devices (none: all), json, patience, and models as in a configuration or else
+ * model_error, why there are none. Returns the exit status. */
+int bh_doctor_run(struct bh_survey *survey, json_t *launch);
+
+json_t *bh_doctor_describe_system(void);
+/* Runs every case on the device, which may be "CPU". */
+json_t *bh_doctor_examine(const char *device, double patience);
+json_t *bh_doctor_try_model(struct bh_survey *survey, json_t *model);
+
+/* Bytes that are not UTF-8, as a driver's may be, are mended. */
+json_t *bh_doctor_text(const char *text);
