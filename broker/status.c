@@ -32,6 +32,9 @@ static const struct {
     METRIC(sequences_stepped),
     METRIC(longest_sequence),
     METRIC(pictures_encoded),
+    METRIC(draft_steps),
+    METRIC(draft_tokens),
+    METRIC(draft_tokens_accepted),
 };
 
 static const char *const model_states[] = {

@@ -69,4 +69,7 @@ struct bh_status {
     _Atomic uint64_t sequences_stepped;
     _Atomic uint64_t longest_sequence;
     _Atomic uint64_t pictures_encoded;
+    _Atomic uint64_t draft_steps; /* once for each sequence with a draft */
+    _Atomic uint64_t draft_tokens;
+    _Atomic uint64_t draft_tokens_accepted;
 };

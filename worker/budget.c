@@ -81,6 +81,14 @@ static bool fit_states(const struct bh_engine_facts *facts, const struct bh_budg
                        budget->parallel, bh_size_text(budget->states).text,
                        bh_size_text(*left).text);
     *left -= budget->states;
+    /* Drafts are a luxury, and pay only while few replies run. */
+    while (facts->state_bytes &&
+           budget->spare_states < BH_MIN(budget->parallel, BH_MOST_SPARE_STATES) &&
+           facts->state_bytes <= *left / 8) {
+        budget->spare_states++;
+        budget->states += facts->state_bytes;
+        *left -= facts->state_bytes;
+    }
     return true;
 }
 

@@ -26,8 +26,9 @@ struct bh_budget_request {
 struct bh_budget {
     uint32_t context;
     uint32_t parallel;
+    uint32_t spare_states; /* slots after those, to go back to when a draft is rejected */
     size_t item_bytes[BH_ITEM_KINDS];
-    size_t states;    /* of running sequences */
+    size_t states;    /* of running sequences, and the spares */
     size_t working;   /* pages that one full context needs */
     size_t cache_ram; /* the rest of the pool */
     size_t wanted;    /* what the context that was asked for would have needed */

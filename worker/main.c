@@ -191,6 +191,7 @@ static bool get_ready(struct worker *worker, struct bh_error *error)
             .engine = model->engine,
             .cache = model->cache,
             .states = model->states,
+            .spare_states = model->budget.spare_states,
             .status = worker->status,
             .parallel = model->budget.parallel,
             .max_rows = model->options.max_rows,

@@ -5,9 +5,10 @@ worker_policy = declare_dependency(
   link_with: static_library(
     'worker_policy',
     'budget.c', 'gpu_budget.c',
-     'cache/cache.c', 'cache/chain.c', 'cache/mirror.c', 'cache/region.c', 'schedule/admit.c',
-    'schedule/encode.c', 'schedule/pictures.c', 'schedule/scheduler.c',
-    'schedule/select.c', 'schedule/step.c',
+    'cache/cache.c', 'cache/chain.c', 'cache/mirror.c', 'cache/region.c',
+    'schedule/admit.c', 'schedule/draft.c', 'schedule/encode.c', 'schedule/pictures.c',
+    'schedule/scheduler.c', 'schedule/select.c', 'schedule/step.c',
+    'speculate/costs.c', 'speculate/lengths.c', 'speculate/ngrams.c', 'speculate/speculator.c',
     dependencies: [ipc, engine_image, threads, xxhash],
   ),
   dependencies: [ipc, engine_image, threads, xxhash],

@@ -17,8 +17,8 @@
 enum {
     USUAL_PARALLEL = 16,
     /* Rows of logits, each as wide as the vocabulary. More replies than this take turns; `echo`
-     * needs a few even at -np 1. */
-    FEWEST_LOGITS = 16,
+     * and drafts need some even at -np 1. */
+    FEWEST_LOGITS = 32,
     MOST_LOGITS = 64,
 };
 

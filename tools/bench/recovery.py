@@ -15,7 +15,16 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from bench.serving import PAGE_TOKENS, BenchmarkError, Map, Served, events_of, make_parser, spread
+from bench.serving import (
+    NO_DRAFTS,
+    PAGE_TOKENS,
+    BenchmarkError,
+    Map,
+    Served,
+    events_of,
+    make_parser,
+    spread,
+)
 
 ALLOWANCE = 0.3  # seconds, beside one page
 LEAST_RATIO = 50
@@ -90,7 +99,7 @@ def main() -> int:
     gaps: list[float] = []
     pages: list[float] = []
     print("| round | computed again, tokens | gap, ms | one page, ms |\n|---|---|---|---|")
-    with Served(given.bulkhead, "serve", *flags) as server:
+    with Served(given.bulkhead, "serve", *flags, *NO_DRAFTS) as server:
         for number in range(given.rounds):
             # A new ending each time, so that no earlier round has left the page in the cache.
             ending = some_tokens(chance, 4)

@@ -19,6 +19,7 @@ T = TypeVar("T")
 
 PATIENCE = 1800.0  # seconds; a peer's prompt pass can take minutes
 PAGE_TOKENS = 32  # BH_PAGE_TOKENS
+NO_DRAFTS = ("--spec-type", "none")  # so that each step yields one token
 
 
 class BenchmarkError(Exception):

@@ -142,6 +142,12 @@ static void convert_user(struct bh_translation *translation, json_t *user)
                     json_is_object(user) ? json_object_get(user, "id") : user);
 }
 
+static void convert_draft_type(struct bh_translation *translation, json_t *type)
+{
+    bh_set_native(translation, "draft_lookup",
+                  json_boolean(strstr(bh_json_bytes(type).data, "ngram")));
+}
+
 static const struct bh_field envelope_fields[] = {
     {"model", BH_IS_STRING, BH_FIELD_WISH, "A name or alias; anything while there is one model."},
     {"user", BH_IS_STRING | BH_IS_OBJECT, BH_FIELD_CONVERTED,
@@ -173,6 +179,13 @@ static const struct bh_field generation_fields[] = {
     {"context_shift", BH_IS_BOOLEAN, BH_FIELD_NATIVE,
      "Whether what does not fit is cut. It overrides the flag."},
     {"n_keep", BH_IS_INTEGER, BH_FIELD_NATIVE, "The leading tokens that a cut keeps.", "keep"},
+    {"speculative.n_max", BH_IS_INTEGER, BH_FIELD_NATIVE,
+     "The most tokens in a [draft](speculation.md); 0 for no drafts.", "draft_max"},
+    {"speculative.n_min", BH_IS_INTEGER, BH_FIELD_NATIVE, "The fewest.", "draft_min"},
+    {"speculative.p_min", BH_IS_NUMBER, BH_FIELD_NATIVE,
+     "The draft model stops before a token that it finds less likely.", "draft_p_min"},
+    {"speculative.type", BH_IS_STRING, BH_FIELD_CONVERTED,
+     "An `ngram` type turns lookup on, and any other off.", .convert = convert_draft_type},
     {"n_discard", BH_IS_ANY, BH_FIELD_INERT, "A cut drops half."},
     {"id_slot", BH_IS_ANY, BH_FIELD_INERT, "All requests share one cache."},
     {"n_cache_reuse", BH_IS_ANY, BH_FIELD_INERT, "Cached keys are never moved."},

@@ -29,6 +29,12 @@ void bh_put_llama_settings(struct bh_buffer *out, const json_t *settings)
                 json_is_integer(limit) ? json_integer_value(limit) : -1,
                 bh_member_integer(settings, "keep"),
                 BH_MAX(bh_member_integer(settings, "logprobs"), 0));
+    bh_json_put(out,
+                ",'speculative.n_max':%lld,'speculative.n_min':%lld,'speculative.p_min':%g,"
+                "'speculative.type':%s",
+                bh_member_integer(settings, "draft_max"), bh_member_integer(settings, "draft_min"),
+                bh_member_number(settings, "draft_p_min"),
+                bh_member_true(settings, "draft_lookup") ? "ngram-simple" : "none");
     const char *key;
     json_t *value;
     json_object_foreach ((json_t *)settings, key, value)

@@ -131,6 +131,10 @@ void bh_put_timings(struct bh_buffer *out, const json_t *timings)
     double predicted_ms = bh_member_number(timings, "predicted_ms");
     bh_json_put(out, ",'timings':{'cache_n':%lld,'recomputed_n':%lld",
                 bh_member_integer(timings, "cache_n"), bh_member_integer(timings, "recomputed_n"));
+    if (bh_member_integer(timings, "draft_n") > 0)
+        bh_json_put(out, ",'draft_n':%lld,'draft_n_accepted':%lld",
+                    bh_member_integer(timings, "draft_n"),
+                    bh_member_integer(timings, "draft_n_accepted"));
     bh_json_put(out,
                 ",'prompt_n':%lld,'prompt_ms':%g,'prompt_per_token_ms':%g,'prompt_per_second':%g",
                 prompt, prompt_ms, ratio(prompt_ms, prompt), ratio(1e3 * prompt, prompt_ms));

@@ -216,9 +216,10 @@ static bool put_slots(struct bh_reply *reply, struct bh_error *error)
             bool busy = slot < bh_member_integer(worker, "requests");
             any_free |= !busy && bh_member_is(worker, "state", "ready");
             bh_json_put_comma(&reply->out);
-            bh_json_put(&reply->out,
-                        "{'id':%zu,'n_ctx':%lld,'speculative':false,'is_processing':%i}", id++,
-                        bh_member_integer(facts, "context"), busy);
+            bh_json_put(&reply->out, "{'id':%zu,'n_ctx':%lld,'speculative':%i,'is_processing':%i}",
+                        id++, bh_member_integer(facts, "context"),
+                        bh_member_integer(json_object_get(facts, "defaults"), "draft_max") > 0,
+                        busy);
         }
     }
     bh_json_put(&reply->out, "]");

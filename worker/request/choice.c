@@ -93,6 +93,36 @@ static void apply_prompt_work(struct bh_generation *reply, const uint64_t *value
         echo_next(reply, NULL);
 }
 
+struct bh_draft_wishes bh_generation_draft_wishes(const struct bh_generation *reply)
+{
+    const struct bh_request *request = reply->rules->request;
+    uint32_t context = BH_MIN(request->context, request->intake->context);
+    /* A step yields one token more than it accepts. */
+    uint64_t room = BH_MIN(reply->rules->most_tokens - reply->timings.predicted,
+                           context - BH_MIN(reply->choice.count, context));
+    uint64_t most = reply->timings.predicted && room ? BH_MIN(room - 1, BH_MOST_DRAFTED) : 0;
+    return (struct bh_draft_wishes){
+        .most = (uint32_t)BH_MIN((uint64_t)BH_MAX(request->draft_max, 0), most),
+        .least = (uint32_t)BH_MIN((uint64_t)BH_MAX(request->draft_min, 0), most),
+        .least_confidence = (float)request->draft_p_min,
+        .lookup = request->draft_lookup,
+        .adaptive = request->draft_adaptive,
+    };
+}
+
+static void apply_draft(struct bh_generation *reply, const uint64_t *values)
+{
+    reply->timings.drafted += values[0];
+    reply->timings.accepted += values[1];
+}
+
+static void count_draft(struct bh_generation *reply, uint32_t drafted, uint32_t accepted)
+{
+    struct bh_entry entry = {BH_ENTRY_DRAFT, .values = {drafted, accepted}};
+    record(reply, entry);
+    apply_draft(reply, entry.values);
+}
+
 bool bh_generation_best_suffice(const struct bh_generation *reply, uint32_t rows)
 {
     const struct bh_request *request = reply->rules->request;
@@ -115,6 +145,10 @@ void bh_generation_note_work(struct bh_generation *reply, const struct bh_choice
     if (reply->choice.finished)
         return;
     reply->best_only = work->best_only;
+    reply->has_draft = work->drafted > 0;
+    reply->has_sampled = false;
+    if (work->drafted)
+        count_draft(reply, work->drafted, 0);
     if (work->recomputed) {
         reply->timings.recomputed += work->recomputed;
         record(reply, (struct bh_entry){BH_ENTRY_RECOMPUTED, .values = {work->recomputed}});
@@ -378,6 +412,9 @@ bool bh_generation_advance(struct bh_generation *reply, float *logits, struct bh
         apply_scored(reply, &scores);
         return true;
     }
+    if (reply->has_draft && reply->has_sampled)
+        count_draft(reply, 0, 1);
+    reply->has_sampled = true;
     sample(reply, set);
     return bh_generation_check_room(reply, error);
 }
@@ -410,6 +447,9 @@ static bool replay(struct bh_generation *reply, const struct bh_entry *entry)
         return is_scoring;
     case BH_ENTRY_RECOMPUTED:
         reply->timings.recomputed += values[0];
+        return true;
+    case BH_ENTRY_DRAFT:
+        apply_draft(reply, values);
         return true;
     default:
         finish_without_token(reply);

@@ -14,7 +14,11 @@ struct bh_generation {
     bh_placed_pictures pictures; /* likewise */
     uint32_t echoed;             /* tokens of the prompt */
 
-    bool best_only; /* of the step at hand */
+    /* Of the step at hand. */
+    bool best_only;
+    bool has_draft;
+    bool has_sampled;
+
     float mu;
     struct bh_matcher *matcher; /* may be NULL */
     uint64_t reasoning_tokens;
@@ -37,6 +41,7 @@ void bh_generation_open(struct bh_generation *reply, uint32_t index, const struc
 /* Accepts all zeros. */
 void bh_generation_release(struct bh_generation *reply);
 
+struct bh_draft_wishes bh_generation_draft_wishes(const struct bh_generation *reply);
 bool bh_generation_best_suffice(const struct bh_generation *reply, uint32_t rows);
 void bh_generation_note_work(struct bh_generation *reply, const struct bh_choice_work *work);
 BH_MUST_USE bool bh_generation_advance(struct bh_generation *reply, float *logits,

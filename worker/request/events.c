@@ -43,13 +43,15 @@ static void put_piece(msgpack_packer *packer, const struct bh_token_event *event
 
 static void put_timings(msgpack_packer *packer, const struct bh_timings *timings)
 {
-    msgpack_pack_map(key(packer, "timings"), 6);
+    msgpack_pack_map(key(packer, "timings"), 8);
     put_count(packer, "cache_n", timings->cached);
     put_count(packer, "prompt_n", timings->computed);
     put_milliseconds(packer, "prompt_ms", timings->prompt_microseconds);
     put_count(packer, "predicted_n", timings->predicted);
     put_milliseconds(packer, "predicted_ms", timings->predicted_microseconds);
     put_count(packer, "recomputed_n", timings->recomputed);
+    put_count(packer, "draft_n", timings->drafted);
+    put_count(packer, "draft_n_accepted", timings->accepted);
 }
 
 /* Starts an event of `keys` more keys, unless events are muted. */

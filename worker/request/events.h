@@ -18,6 +18,8 @@ struct bh_timings {
     uint64_t predicted;
     uint64_t predicted_microseconds;
     uint64_t recomputed;
+    uint64_t drafted;
+    uint64_t accepted;
 };
 
 /* A token's place in a distribution. A log-probability is a logit minus the normalizer. */

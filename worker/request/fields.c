@@ -323,7 +323,7 @@ static const struct word reasoning_formats[] = {
 #define FIELD(name, read) #name, read, offsetof(struct bh_request, name)
 #define SAMPLER(name, read) #name, read, offsetof(struct bh_request, sampler.name)
 
-/* The defaults are llama-server's. */
+/* The defaults are llama-server's, but for those of drafts. */
 static const struct field fields[] = {
     {FIELD(op, read_word), .words = ops},
     {FIELD(text, read_text)},
@@ -394,7 +394,11 @@ static const struct field fields[] = {
      "\"xtc\", \"temperature\"]"},
     {"logit_bias", read_biases, 0, "[]"},
 
-    {FIELD(draft_lookup, read_boolean)},
+    {FIELD(draft_lookup, read_boolean), "true"},
+    {FIELD(draft_adaptive, read_boolean), "true"},
+    {FIELD(draft_max, read_integer), "31", -1, HUGE_COUNT},
+    {FIELD(draft_min, read_integer), "0", -1, HUGE_COUNT},
+    {FIELD(draft_p_min, read_number), "0.0", 0, 1},
 
     {FIELD(logprobs, read_integer), "null", 0, 1024},
     {FIELD(post_sampling_probs, read_boolean), "false"},
@@ -484,7 +488,7 @@ bool bh_request_read(struct bh_request *request, struct bh_slice body, struct bh
     if (!json_is_object(request->body))
         return bh_fail(error, BH_ERROR_INVALID, "a request's body must be a map");
     request->parse_special = request->add_generation_prompt = request->prefill = true;
-    request->parallel_tool_calls = request->draft_lookup = true;
+    request->parallel_tool_calls = true;
     request->logprobs = -1;
     request->normalize = 2;
     request->in_effect = json_object();

@@ -73,6 +73,9 @@ struct bh_request {
     int64_t logprobs;   /* -1 for none */
     int64_t dimensions; /* 0 for all */
     int64_t normalize;
+    int64_t draft_max;
+    int64_t draft_min;
+    double draft_p_min;
 
     bool add_special;
     bool parse_special;
@@ -92,6 +95,7 @@ struct bh_request {
     bool truncate;
     bool accept_rows;
     bool draft_lookup;
+    bool draft_adaptive;
 };
 
 BH_MUST_USE bool bh_request_read(struct bh_request *request, struct bh_slice body,

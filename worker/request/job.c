@@ -238,6 +238,12 @@ const struct bh_choice *bh_job_choice(const struct bh_job *job, uint32_t index)
     return job->embedder.count ? &job->embedder.inputs[index].choice : &job->replies[index].choice;
 }
 
+struct bh_draft_wishes bh_job_draft_wishes(const struct bh_job *job, uint32_t index)
+{
+    return job->reply_count ? bh_generation_draft_wishes(&job->replies[index])
+                            : (struct bh_draft_wishes){0};
+}
+
 bool bh_job_best_suffice(const struct bh_job *job, uint32_t index, uint32_t rows)
 {
     return job->reply_count && bh_generation_best_suffice(&job->replies[index], rows);

@@ -79,6 +79,22 @@ void bh_job_destroy(struct bh_job *job);
 uint32_t bh_job_choice_count(const struct bh_job *job);
 const struct bh_choice *bh_job_choice(const struct bh_job *job, uint32_t index);
 
+enum {
+    BH_MOST_DRAFTED = BH_PAGE_TOKENS - 1
+};
+
+/* How the next tokens of a choice may be drafted. */
+struct bh_draft_wishes {
+    /* 0 before its first token. Even if all are accepted, the context does not shift. */
+    uint32_t most;
+    uint32_t least;         /* a shorter draft is left out */
+    float least_confidence; /* of the draft model in a token */
+    bool lookup;
+    bool adaptive; /* false: drafts are as long as they can be, whatever they cost */
+};
+
+struct bh_draft_wishes bh_job_draft_wishes(const struct bh_job *job, uint32_t index);
+
 /* Whether the choice's next `rows` rows of logits matter only in their BH_MOST_BEST largest. */
 bool bh_job_best_suffice(const struct bh_job *job, uint32_t index, uint32_t rows);
 
@@ -88,8 +104,10 @@ struct bh_choice_work {
     uint32_t cached;     /* taken from the cache */
     uint32_t computed;   /* run through the model */
     uint32_t recomputed; /* of the latter, those that a worker had computed before it died */
-    double seconds;      /* that the step took */
-    bool best_only;      /* its logits are as struct bh_sequence's `best_suffice` allows */
+    /* Rows beyond those. Each advance after the step's first says that one was accepted. */
+    uint32_t drafted;
+    double seconds; /* that the step took */
+    bool best_only; /* its logits are as struct bh_sequence's `best_suffice` allows */
 };
 
 /* Call after each step that the choice was in, before bh_job_advance(). */

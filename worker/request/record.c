@@ -18,10 +18,8 @@ static const size_t header_members[] = {
 };
 
 static const size_t value_counts[BH_ENTRY_KINDS] = {
-    [BH_ENTRY_TOKEN] = 3,
-    [BH_ENTRY_MU] = 1,
-    [BH_ENTRY_PROMPT] = 3,
-    [BH_ENTRY_RECOMPUTED] = 1,
+    [BH_ENTRY_TOKEN] = 3,      [BH_ENTRY_MU] = 1,    [BH_ENTRY_PROMPT] = 3,
+    [BH_ENTRY_RECOMPUTED] = 1, [BH_ENTRY_DRAFT] = 2,
 };
 
 static void write_number(struct bh_buffer *record, uint64_t number)

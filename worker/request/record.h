@@ -27,6 +27,7 @@ enum bh_entry_kind {
     BH_ENTRY_SCORED,     /* one more token of the prompt was echoed with its probability */
     BH_ENTRY_RECOMPUTED, /* tokens */
     BH_ENTRY_END,        /* the reply ended without a token; an input's vector or score was sent */
+    BH_ENTRY_DRAFT,      /* more tokens: drafted, accepted */
     BH_ENTRY_KINDS,
 };
 

@@ -22,6 +22,7 @@ static void leave_slot(struct bh_scheduler *scheduler, struct bh_task *task)
     memmove(running->items + at, running->items + at + 1,
             (running->count - at) * sizeof *running->items);
     BH_LIST_PUSH(&scheduler->free_slots, task->slot);
+    bh_draft_forget(task);
     task->running = false;
     task->rows = 0;
     task->request->party->running--;

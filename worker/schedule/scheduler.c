@@ -43,6 +43,10 @@ struct bh_scheduler *bh_scheduler_create(const struct bh_scheduler_options *opti
         scheduler->pictures = bh_picture_store_create(options);
     for (uint32_t slot = options->parallel; slot-- > 0;)
         BH_LIST_PUSH(&scheduler->free_slots, slot);
+    scheduler->spare_slots = bh_allocate(options->spare_states + 1, sizeof(uint32_t));
+    for (uint32_t at = 0; at < options->spare_states; at++)
+        scheduler->spare_slots[at] = options->parallel + at;
+    bh_speculator_init(&scheduler->speculator);
     update_metrics(scheduler);
     return scheduler;
 }
@@ -119,6 +123,9 @@ void bh_scheduler_destroy(struct bh_scheduler *scheduler)
     bh_step_buffers_destroy(scheduler->buffers);
     bh_picture_store_destroy(scheduler->pictures);
     free(scheduler->encoder);
+    bh_speculator_release(&scheduler->speculator);
+    free(scheduler->guessers.items);
+    free(scheduler->spare_slots);
     bh_buffer_release(&scheduler->body);
     bh_buffer_release(&scheduler->record);
     free(scheduler->requests.items);

@@ -14,7 +14,8 @@
 struct bh_scheduler_options {
     struct bh_engine *engine; /* attached to the cache's pages and to `states` */
     struct bh_cache *cache;
-    struct bh_engine_array states; /* `parallel` of them */
+    struct bh_engine_array states; /* `parallel` of them, and the spares */
+    uint32_t spare_states;         /* so many replies of a recurrent model can draft at once */
     struct bh_status *status;
     uint32_t parallel;
     uint32_t max_rows;

@@ -37,7 +37,7 @@ static void choose_cohort(struct bh_scheduler *scheduler)
     scheduler->cohort.count = 0;
     for (size_t at = 0; at < scheduler->running.count; at++) {
         struct bh_task *task = scheduler->running.items[at];
-        task->rows = 0;
+        task->rows = task->drafted = 0;
         if (!bh_task_is_paused(task) &&
             (scheduler->suspects_turn ? task->request == suspect : !task->request->suspect))
             BH_LIST_PUSH(&scheduler->cohort, task);
@@ -115,7 +115,7 @@ static void sort_cohort(struct bh_scheduler *scheduler)
             continue;
         if (bh_pictures_reach(scheduler, task, length + 1) == length)
             BH_LIST_PUSH(&scheduler->blocked, task);
-        else if (remaining(task) == 1)
+        else if (bh_task_is_reply(task))
             BH_LIST_PUSH(&scheduler->replies, task);
         else
             BH_LIST_PUSH(&scheduler->prompts, task);

@@ -1,11 +1,12 @@
 /* The scheduler's insides. scheduler.c keeps the requests, admit.c gives out the slots, select.c
- * the rows of a step, and step.c runs it; pictures.c encodes between steps. For an encoder,
- * encode.c does the work of those three. */
+ * the rows of a step, draft.c those that are left, and step.c runs it; pictures.c encodes between
+ * steps. For an encoder, encode.c does all but the first's work. */
 #pragma once
 
 #include "base/memory.h"
 #include "worker/cache/chain.h"
 #include "worker/schedule/scheduler.h"
+#include "worker/speculate/speculator.h"
 
 /* Those who take turns. Each lives as long as it has requests. */
 struct bh_party {
@@ -33,7 +34,12 @@ struct bh_task {
     uint64_t admitted_at;
     uint64_t last_step;
     double picture_seconds; /* that the job has not heard of */
-    uint32_t rows;          /* of the step at hand */
+    uint32_t rows;          /* of the step at hand, but for its draft's */
+
+    struct bh_guesser *guesser; /* may be NULL */
+    uint32_t drafted;           /* rows of the step at hand */
+    uint32_t *saved_slot;       /* the spare that holds its state as it was before them */
+    bool is_behind;             /* its state lacks tokens that were accepted */
 };
 
 struct bh_open_request {
@@ -81,6 +87,10 @@ struct bh_scheduler {
     struct bh_picture_store *pictures; /* NULL without a projector */
     struct bh_step_buffers *buffers;
     struct bh_encoder_step *encoder; /* NULL for a decoder */
+    struct bh_speculator speculator;
+    BH_LIST(struct bh_guesser *) guessers;
+    struct bh_company company; /* of the step at hand */
+    uint32_t *spare_slots;     /* [spare_states] */
     struct bh_buffer body;
     struct bh_buffer record;
     struct bh_chain_store store;
@@ -89,6 +99,11 @@ struct bh_scheduler {
 static inline bool bh_task_is_paused(const struct bh_task *task)
 {
     return task->request->credits <= 0;
+}
+
+static inline bool bh_task_is_reply(const struct bh_task *task)
+{
+    return task->is_behind || task->chain.length + 1 == task->choice->count;
 }
 
 static inline void *bh_task_state(const struct bh_scheduler *scheduler, const struct bh_task *task)
@@ -121,6 +136,14 @@ void bh_task_end(struct bh_scheduler *scheduler, struct bh_task *task);
 /* select.c: sets the rows of the cohort's tasks and reserves their pages. False if none can run;
  * even so, all may have lost their rows again to preemption. */
 bool bh_select_rows(struct bh_scheduler *scheduler);
+
+/* draft.c, in this order. The first sets each task's `drafted`; false if the device is lost. */
+BH_MUST_USE bool bh_drafts_make(struct bh_scheduler *scheduler, struct bh_error *error);
+void bh_drafts_save_states(struct bh_scheduler *scheduler);
+/* Returns the length that the task's pages and state have now. */
+uint32_t bh_draft_settle(struct bh_scheduler *scheduler, struct bh_task *task, uint32_t accepted);
+/* For a task whose pages or tokens are about to go. */
+void bh_draft_forget(struct bh_task *task);
 
 /* step.c */
 struct bh_step_buffers *bh_step_buffers_create(const struct bh_scheduler_options *options);

@@ -8,6 +8,7 @@
 struct part {
     struct bh_task *task;
     uint32_t former_count;
+    uint32_t accepted; /* of its draft */
     bool sound;
     struct bh_error error;
 };
@@ -18,6 +19,7 @@ struct bh_step_buffers {
     struct bh_open_request **requests; /* [parallel], in the order of the status region */
     int32_t *tokens;                   /* [max_rows] */
     BH_LIST(uint32_t) page_tables;
+    uint32_t part_count;
     uint32_t request_count;
     struct bh_batch batch;
     float *logits;
@@ -57,43 +59,59 @@ static uint32_t add_page_table(struct bh_step_buffers *step, const struct bh_tas
     return first;
 }
 
-static void build_batch(struct bh_scheduler *scheduler)
+static void list_parts(struct bh_scheduler *scheduler)
+{
+    struct bh_step_buffers *step = scheduler->buffers;
+    step->part_count = 0;
+    for (size_t at = 0; at < scheduler->cohort.count; at++)
+        if (scheduler->cohort.items[at]->rows > 0)
+            step->parts[step->part_count++].task = scheduler->cohort.items[at];
+}
+
+static void add_sequence(struct bh_scheduler *scheduler, struct bh_task *task)
 {
     struct bh_step_buffers *step = scheduler->buffers;
     struct bh_batch *batch = &step->batch;
-    *batch = (struct bh_batch){.sequences = step->sequences, .tokens = step->tokens};
+    struct bh_sequence *sequence = &step->sequences[batch->sequence_count++];
+    *sequence = (struct bh_sequence){
+        .first_row = batch->row_count,
+        .row_count = task->rows + task->drafted,
+        .start = task->chain.length,
+        .state_slot = task->slot,
+        .first_logit = batch->logit_count,
+        .first_hidden = batch->hidden_count,
+    };
+    uint32_t results = bh_task_results(task, sequence->start + sequence->row_count);
+    *(task->choice->embeds ? &sequence->hidden_count : &sequence->logit_count) = results;
+    sequence->best_suffice =
+        sequence->logit_count > 0 && bh_job_best_suffice(task->request->job, task->index, results);
+    for (int group = 0; group < BH_PAGE_GROUPS; group++)
+        if (scheduler->facts->page_bytes[group])
+            sequence->page_table[group] = add_page_table(step, task, group);
+    int32_t *tokens = step->tokens + batch->row_count;
+    memcpy(tokens, task->choice->tokens + sequence->start, task->rows * sizeof *tokens);
+    if (task->drafted)
+        memcpy(tokens + task->rows, task->guesser->draft.tokens, task->drafted * sizeof *tokens);
+    if (scheduler->pictures)
+        bh_pictures_fill(scheduler, task->choice, sequence, batch, step->tokens);
+    batch->row_count += sequence->row_count;
+    batch->logit_count += sequence->logit_count;
+    batch->hidden_count += sequence->hidden_count;
+}
+
+static void build_batch(struct bh_scheduler *scheduler)
+{
+    struct bh_step_buffers *step = scheduler->buffers;
+    step->batch = (struct bh_batch){.sequences = step->sequences, .tokens = step->tokens};
     step->page_tables.count = 0;
-    for (size_t at = 0; at < scheduler->cohort.count; at++) {
-        struct bh_task *task = scheduler->cohort.items[at];
-        if (task->rows == 0)
-            continue;
-        step->parts[batch->sequence_count].task = task;
-        struct bh_sequence *sequence = &step->sequences[batch->sequence_count++];
-        *sequence = (struct bh_sequence){
-            .first_row = batch->row_count,
-            .row_count = task->rows,
-            .start = task->chain.length,
-            .state_slot = task->slot,
-            .first_logit = batch->logit_count,
-            .first_hidden = batch->hidden_count,
-        };
-        uint32_t results = bh_task_results(task, task->chain.length + task->rows);
-        *(task->choice->embeds ? &sequence->hidden_count : &sequence->logit_count) = results;
-        sequence->best_suffice = sequence->logit_count > 0 &&
-                                 bh_job_best_suffice(task->request->job, task->index, results);
-        for (int group = 0; group < BH_PAGE_GROUPS; group++)
-            if (scheduler->facts->page_bytes[group])
-                sequence->page_table[group] = add_page_table(step, task, group);
-        memcpy(step->tokens + batch->row_count, task->choice->tokens + sequence->start,
-               task->rows * sizeof *step->tokens);
-        if (scheduler->pictures)
-            bh_pictures_fill(scheduler, task->choice, sequence, batch, step->tokens);
-        batch->row_count += task->rows;
-        batch->logit_count += sequence->logit_count;
-        batch->hidden_count += sequence->hidden_count;
+    for (uint32_t at = 0; at < step->part_count; at++) {
+        struct bh_task *task = step->parts[at].task;
+        add_sequence(scheduler, task);
+        /* Should a draft's row kill the worker, the request goes without until it is past that. */
+        scheduler->options.status->step[task->request->status_row].after += task->drafted;
     }
-    batch->page_tables = step->page_tables.items;
-    batch->page_table_count = (uint32_t)step->page_tables.count;
+    step->batch.page_tables = step->page_tables.items;
+    step->batch.page_table_count = (uint32_t)step->page_tables.count;
 }
 
 /* Tells the broker whom to suspect if this step is the worker's last. */
@@ -103,7 +121,7 @@ static void announce(struct bh_scheduler *scheduler)
     struct bh_status *status = scheduler->options.status;
     uint64_t number = ++scheduler->step_number;
     step->request_count = 0;
-    for (uint32_t at = 0; at < step->batch.sequence_count; at++) {
+    for (uint32_t at = 0; at < step->part_count; at++) {
         struct bh_task *task = step->parts[at].task;
         struct bh_open_request *request = task->request;
         if (request->last_step != number) {
@@ -136,6 +154,7 @@ static void note_work(struct bh_scheduler *scheduler, struct bh_task *task,
         .cached = task->unreported,
         .computed = task->rows,
         .recomputed = known_end > first_new ? known_end - first_new : 0,
+        .drafted = task->drafted,
         .seconds = seconds + task->picture_seconds,
         .best_only = sequence->best_suffice,
     };
@@ -156,15 +175,24 @@ static void note_work(struct bh_scheduler *scheduler, struct bh_task *task,
         status->longest_sequence = end;
 }
 
+/* A draft's row holds the right logits if its token is the one that was just sampled. */
 static void advance(void *context, size_t index)
 {
     struct bh_step_buffers *step = context;
     const struct bh_sequence *sequence = &step->sequences[index];
     struct part *part = &step->parts[index];
     struct bh_task *task = part->task;
-    part->former_count = task->choice->count;
+    const struct bh_choice *choice = task->choice;
+    part->former_count = choice->count;
+    part->accepted = 0;
     part->sound = true;
     for (uint32_t row = 0; row < sequence->logit_count && part->sound; row++) {
+        if (task->drafted && row > 0) {
+            if (choice->finished ||
+                choice->tokens[choice->count - 1] != task->guesser->draft.tokens[row - 1])
+                break;
+            part->accepted++;
+        }
         float *logits = step->logits + (sequence->first_logit + row) * step->logits_width;
         part->sound = bh_job_advance(task->request->job, task->index, logits, &part->error);
     }
@@ -175,7 +203,7 @@ static void hand_over_hidden_rows(struct bh_scheduler *scheduler)
 {
     struct bh_step_buffers *step = scheduler->buffers;
     float *row = bh_engine_hidden(scheduler->options.engine);
-    for (uint32_t at = 0; at < step->batch.sequence_count; at++) {
+    for (uint32_t at = 0; at < step->part_count; at++) {
         struct part *part = &step->parts[at];
         for (uint32_t left = step->sequences[at].hidden_count; left > 0; left--) {
             part->sound = part->sound && bh_job_advance(part->task->request->job, part->task->index,
@@ -188,12 +216,19 @@ static void hand_over_hidden_rows(struct bh_scheduler *scheduler)
 static void send_output(struct bh_scheduler *scheduler)
 {
     struct bh_step_buffers *step = scheduler->buffers;
-    for (uint32_t at = 0; at < step->batch.sequence_count; at++)
-        if (!step->parts[at].sound)
-            bh_open_request_fail(scheduler, step->parts[at].task->request, &step->parts[at].error);
+    struct bh_status_work *works = scheduler->options.status->step;
+    for (const struct part *part = step->parts; part < step->parts + step->part_count; part++) {
+        struct bh_open_request *request = part->task->request;
+        works[request->status_row].after -= part->task->drafted - part->accepted;
+        if (part->sound)
+            continue;
+        /* Without a draft, the tokens before the bad row would have gone out in earlier steps. */
+        if (part->accepted > 0)
+            bh_open_request_flush(scheduler, request, works[request->status_row].before);
+        bh_open_request_fail(scheduler, request, &part->error);
+    }
     for (uint32_t row = 0; row < step->request_count; row++)
-        bh_open_request_flush(scheduler, step->requests[row],
-                              scheduler->options.status->step[row].after);
+        bh_open_request_flush(scheduler, step->requests[row], works[row].after);
 }
 
 static void settle(struct bh_scheduler *scheduler, const struct part *part,
@@ -204,9 +239,12 @@ static void settle(struct bh_scheduler *scheduler, const struct part *part,
         bh_chain_distrust(&task->chain);
         return;
     }
-    scheduler->options.status->tokens_generated += task->choice->count != part->former_count;
-    bh_chain_extend(&task->chain, sequence->start + sequence->row_count,
-                    bh_task_state(scheduler, task),
+    scheduler->options.status->tokens_generated +=
+        part->accepted + (task->choice->count != part->former_count + part->accepted);
+    task->is_behind &= sequence->logit_count == 0;
+    uint32_t end = task->drafted ? bh_draft_settle(scheduler, task, part->accepted)
+                                 : sequence->start + sequence->row_count;
+    bh_chain_extend(&task->chain, end, bh_task_state(scheduler, task),
                     sequence->logit_count + sequence->hidden_count > 0);
     if (task->choice->finished) {
         bh_task_end(scheduler, task);
@@ -214,24 +252,39 @@ static void settle(struct bh_scheduler *scheduler, const struct part *part,
     }
     if (sequence->logit_count > 0 && task->choice->unchanged < part->former_count) {
         bh_chain_rewind(&task->chain, task->choice->unchanged);
+        bh_draft_forget(task);
         task->shared = 0;
     }
     bh_chain_update(&task->chain, task->choice);
+}
+
+/* The step's own time is measured apart from its drafting, and with the copies that it needs. */
+static bool compute(struct bh_scheduler *scheduler, struct bh_error *error)
+{
+    struct bh_step_buffers *step = scheduler->buffers;
+    if (!bh_drafts_make(scheduler, error))
+        return false;
+    build_batch(scheduler);
+    double began = bh_now();
+    bh_drafts_save_states(scheduler);
+    step->logits = bh_engine_step(scheduler->options.engine, &step->batch, error);
+    bh_costs_note_step(&scheduler->speculator.costs, scheduler->company,
+                       step->batch.row_count - step->part_count, bh_now() - began);
+    return step->logits != NULL;
 }
 
 bool bh_step_run(struct bh_scheduler *scheduler, struct bh_error *error)
 {
     struct bh_step_buffers *step = scheduler->buffers;
     struct bh_status *status = scheduler->options.status;
-    build_batch(scheduler);
-    uint32_t count = step->batch.sequence_count;
+    list_parts(scheduler);
+    uint32_t count = step->part_count;
     if (count == 0)
         return true;
 
     announce(scheduler);
     double began = bh_now();
-    step->logits = bh_engine_step(scheduler->options.engine, &step->batch, error);
-    if (!step->logits)
+    if (!compute(scheduler, error))
         return false;
     double seconds = bh_now() - began;
     status->steps++;

@@ -156,6 +156,13 @@ float *bh_engine_step(struct bh_engine *engine, const struct bh_batch *batch,
     return engine->logits;
 }
 
+void bh_engine_copy_state(struct bh_engine *engine, uint32_t to, uint32_t from)
+{
+    char *states = engine->memory.states.base;
+    size_t bytes = engine->facts.state_bytes;
+    memcpy(states + to * bytes, states + from * bytes, bytes);
+}
+
 void bh_engine_parallel(struct bh_engine *engine, size_t count,
                         void (*task)(void *context, size_t index), void *context)
 {

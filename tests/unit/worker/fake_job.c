@@ -83,6 +83,15 @@ const struct bh_choice *bh_job_choice(const struct bh_job *job, uint32_t index)
     return &job->choices[index].choice;
 }
 
+struct bh_draft_wishes bh_job_draft_wishes(const struct bh_job *job, uint32_t index)
+{
+    const struct fake_choice *fake = &job->choices[index];
+    struct bh_draft_wishes wishes = job->request.drafts;
+    uint32_t room = job->context - fake->choice.count;
+    wishes.most = fake->generated && room ? BH_MIN(wishes.most, room - 1) : 0;
+    return wishes;
+}
+
 bool bh_job_best_suffice(const struct bh_job *job, uint32_t index, uint32_t rows)
 {
     assert_true(index < job->request.choices && rows > 0);
@@ -98,6 +107,7 @@ void bh_job_note_work(struct bh_job *job, uint32_t index, const struct bh_choice
     fake->computed += work->computed;
     fake->prompt_computed += fake->generated ? 0 : work->computed;
     fake->recomputed += work->recomputed;
+    fake->drafted += work->drafted;
 }
 
 static uint64_t expected_row(const struct bh_engine_facts *facts, const struct fake_choice *fake,
@@ -147,6 +157,17 @@ static void shift(struct fake_choice *fake)
     fake->shifts++;
 }
 
+static int32_t sample(const struct bh_job *job, uint32_t index, const int32_t *tokens,
+                      uint32_t count, uint64_t value)
+{
+    const struct fake_request *request = &job->request;
+    uint64_t drawn = fake_mix(value + index + request->seed);
+    if (request->period && request->period <= count && drawn >> 60 >= request->slips &&
+        tokens[count - request->period] != FAKE_NAN_TOKEN)
+        return tokens[count - request->period];
+    return (int32_t)(drawn % 50000);
+}
+
 bool bh_job_advance(struct bh_job *job, uint32_t index, float *logits, struct bh_error *error)
 {
     struct fake_choice *fake = &job->choices[index];
@@ -165,7 +186,8 @@ bool bh_job_advance(struct bh_job *job, uint32_t index, float *logits, struct bh
     if (++choice->wanted < choice->count)
         return true;
     if (fake->generated < job->request.reply) {
-        BH_LIST_PUSH(&fake->tokens, (int32_t)(fake_mix(value + index + job->request.seed) % 50000));
+        int32_t token = sample(job, index, fake->tokens.items, choice->count, value);
+        BH_LIST_PUSH(&fake->tokens, token);
         fake->generated++;
     }
     choice->finished = fake->generated == job->request.reply;

@@ -86,6 +86,7 @@ struct fake_choice {
     uint64_t computed;
     uint64_t prompt_computed;
     uint64_t recomputed;
+    uint64_t drafted;
 };
 
 struct fake_request {
@@ -103,6 +104,9 @@ struct fake_request {
     int32_t priority;
     int64_t credits; /* plenty unless given */
     uint64_t seed;
+    uint32_t period; /* unless 0, a reply's token is the one so far back, but for `slips` in 16 */
+    uint32_t slips;
+    struct bh_draft_wishes drafts;
 };
 
 /* It outlives workers, as a request and its resume record do. */

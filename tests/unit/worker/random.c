@@ -56,6 +56,11 @@ static void submit_any(struct rig *rig)
                         .priority = below(8) == 0,
                         .credits = below(4) ? 0 : 1 + below(200),
                         .seed = below(3),
+                        .period = below(4) ? 1 + below(40) : 0,
+                        .slips = below(4),
+                        .drafts = {.most = ONE_OF(0, 3, BH_MOST_DRAFTED, BH_MOST_DRAFTED),
+                                   .least = ONE_OF(0, 0, 3),
+                                   .lookup = below(4)},
                     });
     free(prompt);
 }
@@ -110,6 +115,7 @@ static void disturb_all(bool on_gpu)
     uint64_t damaged = 0;
     uint64_t shifts = 0;
     uint64_t pictures = 0;
+    uint64_t accepted[BH_COUNT(fake_families)] = {0};
     for (uint64_t seed = 0; seed < SEEDS; seed++) {
         print_message("seed %lu\n", (unsigned long)seed);
         random_state = seed << 32;
@@ -146,11 +152,14 @@ static void disturb_all(bool on_gpu)
         assert_int_equal(bh_cache_usage(rig->cache)->held_count, 0);
         preemptions += rig->status.preemptions;
         pictures += rig->status.pictures_encoded;
+        accepted[seed % BH_COUNT(accepted)] += rig->status.draft_tokens_accepted;
         damaged += rig->status.pages_damaged;
         uploads += rig->gpu_counts.uploads;
         rig_destroy(rig);
     }
     assert_true(preemptions > 0 && damaged > 0 && shifts > 0 && pictures > 0);
+    for (size_t family = 0; family < BH_COUNT(accepted); family++)
+        assert_true(accepted[family] > 1000);
     assert_int_equal(uploads > 0, on_gpu);
 }
 

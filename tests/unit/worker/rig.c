@@ -65,6 +65,7 @@ void rig_restart(struct rig *rig)
         .engine = &rig->engine,
         .cache = rig->cache,
         .states = memory->states,
+        .spare_states = rig->budget.spare_states,
         .status = &rig->status,
         .parallel = rig->budget.parallel,
         .max_rows = rig->engine.max_rows,

@@ -73,12 +73,6 @@ static const struct bh_flag noted[] = {
 
     {"--visual-max-image-cache", COUNT, NOTE("Recent pictures' encodings are always kept.")},
 
-    {"--spec-draft-n-max --draft --draft-n --draft-max", COUNT,
-     .variables = "LLAMA_ARG_SPEC_DRAFT_N_MAX LLAMA_ARG_DRAFT_MAX", NO_DRAFTS},
-    {"--spec-draft-n-min --draft-min --draft-n-min", COUNT,
-     .variables = "LLAMA_ARG_SPEC_DRAFT_N_MIN LLAMA_ARG_DRAFT_MIN", NO_DRAFTS},
-    {"--spec-draft-p-min --draft-p-min", FRACTION,
-     .variables = "LLAMA_ARG_SPEC_DRAFT_P_MIN LLAMA_ARG_DRAFT_P_MIN", NO_DRAFTS},
     {"--spec-draft-p-split --draft-p-split", FRACTION,
      .variables = "LLAMA_ARG_SPEC_DRAFT_P_SPLIT LLAMA_ARG_DRAFT_P_SPLIT", NO_DRAFTS},
     {"-cd --ctx-size-draft", COUNT, .variables = "LLAMA_ARG_CTX_SIZE_DRAFT", NO_DRAFTS},

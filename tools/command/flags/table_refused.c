@@ -40,7 +40,6 @@ static const struct bh_flag refused[] = {
      .variables = "LLAMA_ARG_SPEC_DRAFT_MODEL LLAMA_ARG_MODEL_DRAFT", NO_DRAFTS},
     {"--spec-draft-hf -hfd -hfrd --hf-repo-draft", "OWNER/NAME", BH_FLAG_TEXT,
      .variables = "LLAMA_ARG_SPEC_DRAFT_HF_REPO LLAMA_ARG_HFD_REPO", NO_DRAFTS},
-    {"--spec-default", NO_DRAFTS},
 
     {"-mu --model-url", "URL", BH_FLAG_TEXT, .variables = "LLAMA_ARG_MODEL_URL", ONLY_HUB},
     {"-dr --docker-repo", "NAME", BH_FLAG_TEXT, .variables = "LLAMA_ARG_DOCKER_REPO", ONLY_HUB},

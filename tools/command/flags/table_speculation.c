@@ -10,6 +10,21 @@ static const struct bh_flag speculation[] = {
      .variables = "LLAMA_ARG_SPEC_TYPE", .convert = bh_convert_draft_types,
      .help = "`none` turns off the lookup of drafts in the request's own text, which any of "
              "llama-server's `ngram-` types turns on, as it is by default."},
+    {"--spec-default", .target = "defaults.draft_lookup", .help = "Turns lookup on."},
+    {"--spec-draft-n-max --draft --draft-n --draft-max", "N", BH_INTEGER(0, INT32_MAX),
+     .target = "defaults.draft_max", .variables = "LLAMA_ARG_SPEC_DRAFT_N_MAX LLAMA_ARG_DRAFT_MAX",
+     .help = "The most tokens in a draft of either kind: 31 by default, and never more. 0 turns "
+             "all speculation off."},
+    {"--spec-draft-n-min --draft-min --draft-n-min", "N", BH_INTEGER(0, INT32_MAX),
+     .target = "defaults.draft_min", .variables = "LLAMA_ARG_SPEC_DRAFT_N_MIN LLAMA_ARG_DRAFT_MIN",
+     .help = "A shorter draft is left out."},
+    {"--spec-draft-p-min --draft-p-min", "P", BH_NUMBER(0, 1), .target = "defaults.draft_p_min",
+     .variables = "LLAMA_ARG_SPEC_DRAFT_P_MIN LLAMA_ARG_DRAFT_P_MIN",
+     .help = "The draft model stops before a token that it finds less likely than this."},
+    {"--spec-adaptive", .negations = "--no-spec-adaptive", .target = "defaults.draft_adaptive",
+     .help = "Makes each draft as long as measured costs and odds say that it pays, as by default. "
+             "Turned off, drafts are as long as the other flags allow, and no step depends on a "
+             "clock."},
 };
 const struct bh_flag_table bh_speculation_flags = {"Speculation", speculation,
                                                    BH_COUNT(speculation)};
