@@ -11,14 +11,12 @@
 
 #include "base/check.h"
 #include "engine/cpu/ops.h"
-#include "engine/cpu/tiling.h"
 
 enum {
     SEGMENT_PAGES = 8,
     SEGMENT_TOKENS = SEGMENT_PAGES * BH_PAGE_TOKENS,
-    SCORES_STRIDE = SEGMENT_TOKENS + 5 * BH_PANEL_ROWS, /* with room for padded panels */
+    SCORES_STRIDE = SEGMENT_TOKENS + BH_PANEL_ROWS, /* so that rows fall into other cache sets */
     MOST_QUERIES = 48,
-    MOST_VALUE_PANELS = 256,
     PARTIAL_FLOATS = 1 << 21, /* for shared segments; beyond it a task walks them all */
     MOST_SHARED_TASKS = 8192,
 };
@@ -78,7 +76,7 @@ static struct work carve_work(const struct bh_cpu *cpu, const struct bh_op *op,
     const struct bh_cache_slot *slot = op->attention.slot;
     struct work work = {cpu, op, &cpu->slots[slot->index]};
     work.group = op->inputs[0].width / slot->key_width / slot->heads;
-    work.tail = bh_round_up(slot->value_width, BH_MOST_TILE_PANELS * BH_PANEL_ROWS);
+    work.tail = bh_round_up(slot->value_width, 2 * BH_PANEL_ROWS);
     work.part_floats = work.tail + PART_TAIL;
     size_t most = cpu->plan->max_rows * slot->heads * bh_divide_up(work.group, MOST_QUERIES);
     work.merges = bh_carve(carver, most, sizeof *work.merges);
@@ -94,7 +92,8 @@ static struct scratch carve_scratch(const struct work *work, struct bh_carver *c
     scratch.scores = bh_carve(carver, MOST_QUERIES * SCORES_STRIDE, sizeof(float));
     scratch.parts = bh_carve(carver, MOST_QUERIES * work->part_floats, sizeof(float));
     scratch.totals = bh_carve(carver, MOST_QUERIES * work->part_floats, sizeof(float));
-    scratch.decoded = bh_carve(carver, 2 * bh_page_scratch_halves(work->layout), sizeof(uint16_t));
+    scratch.decoded =
+        bh_carve(carver, SEGMENT_PAGES * bh_page_scratch_halves(work->layout), sizeof(uint16_t));
     return scratch;
 }
 
@@ -153,59 +152,60 @@ struct segment {
     const struct task *task;
     const struct scratch *scratch;
     size_t number;
-    size_t first_page;
-    size_t end_page;
-    size_t end; /* token */
-    /* Where the head lies in each page; one more, to prefetch from. */
-    const uint8_t *heads[SEGMENT_PAGES + 1];
+    size_t start; /* the first token of the first page that any query sees */
+    size_t end;
+    size_t page_count;
+    const uint8_t *heads[SEGMENT_PAGES]; /* where the head lies in each of those pages */
 };
 
-static struct bh_tiling tiling_for(const struct segment *segment, const uint8_t **panels,
-                                   size_t panel_count, const uint8_t **inputs)
+static struct segment find_segment(const struct work *work, const struct task *task,
+                                   const struct scratch *scratch, size_t number)
 {
-    for (size_t at = panel_count; at % BH_MOST_TILE_PANELS != 0; at++)
-        panels[at] = panels[0];
-    return (struct bh_tiling){
-        .multiplier = &segment->work->cpu->kernels.multipliers[BH_TYPE_F16],
-        .panels = panels,
-        .panel_count = panel_count,
-        .inputs = inputs,
-        .token_count = segment->task->query_count,
-    };
+    struct span span = within_segment(seen_by_any(work, task), number);
+    size_t first_page = span.start / BH_PAGE_TOKENS;
+    struct segment segment = {work, task, scratch, number, first_page * BH_PAGE_TOKENS, span.end};
+    segment.page_count = bh_divide_up(span.end, BH_PAGE_TOKENS) - first_page;
+    for (size_t at = 0; at < segment.page_count; at++)
+        segment.heads[at] =
+            bh_cpu_head_in_page(work->cpu, work->layout, task->sequence,
+                                number * SEGMENT_PAGES + first_page + at, task->head);
+    return segment;
+}
+
+/* Has the product fetch the bytes from `start` to `end` of each of a segment's heads. */
+static void prefetch_during(struct bh_page_product *product, const struct segment *segment,
+                            size_t start, size_t end)
+{
+    for (size_t stream = 0; stream < BH_PAGE_STREAMS; stream++) {
+        size_t place = stream * segment->page_count;
+        product->upcoming[stream] = segment->heads[place / BH_PAGE_STREAMS] + start +
+                                    place % BH_PAGE_STREAMS * (end - start) / BH_PAGE_STREAMS;
+    }
+    product->prefetch_step = (end - start) / product->width;
 }
 
 static void score(const struct segment *segment)
 {
+    const struct bh_kernels *kernels = &segment->work->cpu->kernels;
     const struct bh_slot_layout *layout = segment->work->layout;
     const struct scratch *scratch = segment->scratch;
+    const uint16_t *keys[SEGMENT_PAGES];
+    for (size_t at = 0; at < segment->page_count; at++)
+        keys[at] = bh_page_keys(kernels, layout, segment->heads[at],
+                                scratch->decoded + at * bh_page_scratch_halves(layout));
     size_t width = layout->slot->key_width;
-    const uint8_t *inputs[MOST_QUERIES];
-    for (size_t query = 0; query < segment->task->query_count; query++)
-        inputs[query] = (const uint8_t *)(scratch->queries + query * width);
-    memset(scratch->scores, 0, segment->task->query_count * SCORES_STRIDE * sizeof(float));
-
-    size_t pages_at_once = layout->key_type == BH_TYPE_F16 ? SEGMENT_PAGES : 2;
-    for (size_t first = segment->first_page; first < segment->end_page; first += pages_at_once) {
-        size_t end = BH_MIN(first + pages_at_once, segment->end_page);
-        const uint8_t *panels[2 * SEGMENT_PAGES];
-        for (size_t page = first; page < end; page++) {
-            const uint16_t *keys =
-                bh_page_keys(&segment->work->cpu->kernels, layout, segment->heads[page],
-                             scratch->decoded + page % 2 * bh_page_scratch_halves(layout));
-            panels[2 * (page - first)] = (const uint8_t *)keys;
-            panels[2 * (page - first) + 1] = (const uint8_t *)(keys + width * BH_PANEL_ROWS);
-        }
-        size_t tokens = BH_MIN(end * BH_PAGE_TOKENS, segment->end) - first * BH_PAGE_TOKENS;
-        struct bh_tiling tiling =
-            tiling_for(segment, panels, bh_divide_up(tokens, BH_PANEL_ROWS), inputs);
-        tiling.columns = width;
-        tiling.sums = scratch->scores + first * BH_PAGE_TOKENS;
-        tiling.sums_stride = SCORES_STRIDE;
-        tiling.next_panel = end < segment->end_page
-                                ? segment->heads[end]
-                                : segment->heads[segment->first_page] + layout->values;
-        bh_tiling_run(&tiling);
-    }
+    struct bh_page_product product = {
+        .pages = keys,
+        .tokens = segment->end - segment->start,
+        .width = width,
+        .query_count = segment->task->query_count,
+        .inputs = scratch->queries,
+        .input_stride = width,
+        .outputs = scratch->scores + segment->start,
+        .output_stride = SCORES_STRIDE,
+    };
+    prefetch_during(&product, segment, layout->values, layout->head_bytes);
+    kernels->multiply_keys(&product);
 }
 
 static void penalize_distance(const struct segment *segment, size_t query, struct span seen,
@@ -227,7 +227,9 @@ static void weigh(const struct segment *segment, size_t query, float *part)
     const struct bh_kernels *kernels = &work->cpu->kernels;
     float *scores = segment->scratch->scores + query * SCORES_STRIDE;
     struct span seen = within_segment(seen_by(work, segment->task, query), segment->number);
+    float *tail = part + work->tail;
     if (seen.start == seen.end) {
+        tail[WEIGHTS] = 0;
         memset(scores, 0, segment->end * sizeof *scores);
         return;
     }
@@ -243,63 +245,48 @@ static void weigh(const struct segment *segment, size_t query, float *part)
     memset(scores, 0, aligned * sizeof *scores);
     for (size_t at = aligned; at < seen.start; at++)
         scores[at] = -INFINITY;
-    float *tail = part + work->tail;
     tail[WEIGHTS] = kernels->exponentiate(scores + aligned, seen.end - aligned, &tail[LARGEST]);
     memset(scores + seen.end, 0, (segment->end - seen.end) * sizeof *scores);
 }
 
-static void sum_values(const struct segment *segment, float *parts)
+static void sum_values(const struct segment *segment, const struct segment *next, float *parts)
 {
-    const struct work *work = segment->work;
-    size_t panel_count = bh_divide_up(work->layout->slot->value_width, BH_PANEL_ROWS);
-    for (size_t page = segment->first_page; page < segment->end_page; page++) {
-        const uint16_t *values = bh_page_values(&work->cpu->kernels, work->layout,
-                                                segment->heads[page], segment->scratch->decoded);
-        const uint8_t *panels[MOST_VALUE_PANELS];
-        for (size_t at = 0; at < panel_count; at++)
-            panels[at] = (const uint8_t *)(values + at * BH_PAGE_TOKENS * BH_PANEL_ROWS);
-        const uint8_t *inputs[MOST_QUERIES];
-        for (size_t query = 0; query < segment->task->query_count; query++)
-            inputs[query] = (const uint8_t *)(segment->scratch->scores + query * SCORES_STRIDE +
-                                              page * BH_PAGE_TOKENS);
-
-        struct bh_tiling tiling = tiling_for(segment, panels, panel_count, inputs);
-        /* Later places in the page may hold anything, and zero times a NaN is not zero. */
-        tiling.columns = BH_MIN(BH_PAGE_TOKENS, segment->end - page * BH_PAGE_TOKENS);
-        tiling.sums = parts;
-        tiling.short_panels = true;
-        tiling.sums_stride = work->part_floats;
-        tiling.next_panel =
-            segment->heads[page + 1] + (page + 1 < segment->end_page ? work->layout->values : 0);
-        bh_tiling_run(&tiling);
-    }
+    const struct bh_kernels *kernels = &segment->work->cpu->kernels;
+    const struct bh_slot_layout *layout = segment->work->layout;
+    const struct scratch *scratch = segment->scratch;
+    const uint16_t *values[SEGMENT_PAGES];
+    for (size_t at = 0; at < segment->page_count; at++)
+        values[at] = bh_page_values(kernels, layout, segment->heads[at],
+                                    scratch->decoded + at * bh_page_scratch_halves(layout));
+    struct bh_page_product product = {
+        .pages = values,
+        .tokens = segment->end - segment->start,
+        .width = layout->slot->value_width,
+        .query_count = segment->task->query_count,
+        .inputs = scratch->scores + segment->start,
+        .input_stride = SCORES_STRIDE,
+        .outputs = parts,
+        .output_stride = segment->work->part_floats,
+    };
+    prefetch_during(&product, next, 0, layout->values);
+    kernels->multiply_values(&product);
 }
 
 static void run_segment(const struct work *work, const struct task *task,
                         const struct scratch *scratch, size_t number, float *parts)
 {
-    struct span all = seen_by_any(work, task);
-    struct span span = within_segment(all, number);
-    struct segment segment = {
-        work,
-        task,
-        scratch,
-        number,
-        .first_page = span.start / BH_PAGE_TOKENS,
-        .end_page = bh_divide_up(span.end, BH_PAGE_TOKENS),
-        .end = span.end,
-    };
-    for (size_t page = segment.first_page; page <= segment.end_page; page++) {
-        size_t place = BH_MIN(number * SEGMENT_PAGES + page, (all.end - 1) / BH_PAGE_TOKENS);
-        segment.heads[page] =
-            bh_cpu_head_in_page(work->cpu, work->layout, task->sequence, place, task->head);
-    }
-
-    memset(parts, 0, task->query_count * work->part_floats * sizeof *parts);
+    struct segment segment = find_segment(work, task, scratch, number);
     score(&segment);
     for (size_t query = 0; query < task->query_count; query++)
         weigh(&segment, query, parts + query * work->part_floats);
-    sum_values(&segment, parts);
+
+    /* This thread will probably take the next task too. */
+    if (!task->partials && number + 1 < task->first_segment + task->segment_count)
+        number++;
+    else if (task + 1 < work->tasks + work->task_count)
+        number = (++task)->first_segment;
+    struct segment next = find_segment(work, task, scratch, number);
+    sum_values(&segment, &next, parts);
 }
 
 static void start_totals(const struct work *work, const struct task *task, float *totals)

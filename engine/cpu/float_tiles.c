@@ -1,6 +1,7 @@
-/* Tiles over panels of F32, F16 and BF16, for weights and for the cache's keys and values. Inputs
+/* Tiles over panels of F32, F16 and BF16 weights, and over the cache's keys and values. Inputs
  * stay floats, and each output is one chain of multiply-adds in the order of the columns. Compiled
  * once per instruction set. */
+#include "base/check.h"
 #include "engine/cpu/kernels.h"
 #include "engine/cpu/lanes.h"
 
@@ -55,6 +56,137 @@ BH_TEMPLATE void multiply(enum bh_type type, int panels, int tokens, const struc
                          sums[token][half]);
 }
 
+/* ---- Pages ---- */
+
+enum {
+    MOST_QUERIES = 6
+};
+
+typedef lanes page_sums[MOST_QUERIES][4];
+
+/* Some queries of a product. Up to three leave registers for two panels. */
+struct page_tile {
+    int queries;
+    int panels;
+    const float *inputs;
+    float *outputs;
+    size_t prefetch_step;
+    size_t prefetches; /* so far, in the whole product */
+};
+
+BH_TEMPLATE void add_column(struct page_tile tile, const uint16_t *const *panels, size_t column,
+                            const float *inputs, size_t stride, page_sums sums)
+{
+    /* Each order keeps the fewer of the two factors in registers. */
+    int vectors = 2 * tile.panels;
+    BH_UNROLLED (at, vectors * tile.queries) {
+        int query = tile.panels == 1 ? at / vectors : at % tile.queries;
+        int half = tile.panels == 1 ? at % vectors : at / tile.queries;
+        lanes cached =
+            lanes_from_halves(panels[half / 2] + column * BH_PANEL_ROWS + half % 2 * LANES);
+        sums[query][half] = lanes_multiply_add(cached, lanes_of(inputs[query * stride + column]),
+                                               sums[query][half]);
+    }
+}
+
+BH_TEMPLATE void add_columns(const struct bh_page_product *product, struct page_tile *tile,
+                             const uint16_t *const *panels, size_t columns, const float *inputs,
+                             page_sums sums)
+{
+    size_t column = 0;
+    for (size_t in_line = 2 / tile->panels; column + in_line <= columns; column += in_line) {
+        size_t turn = tile->prefetches++;
+        __builtin_prefetch(product->upcoming[turn % BH_PAGE_STREAMS] +
+                               turn / BH_PAGE_STREAMS * tile->prefetch_step,
+                           0, 2);
+        BH_UNROLLED (at, (int)in_line)
+            add_column(*tile, panels, column + at, inputs, product->input_stride, sums);
+    }
+    if (column < columns)
+        add_column(*tile, panels, column, inputs, product->input_stride, sums);
+}
+
+BH_TEMPLATE void store_sums(struct page_tile tile, page_sums sums, size_t panel, size_t stride)
+{
+    FOR_EACH_SUM (tile.panels, tile.queries)
+        lanes_store_some(tile.outputs + token * stride + panel * BH_PANEL_ROWS + half * LANES,
+                         LANES, sums[token][half]);
+}
+
+BH_TEMPLATE size_t key_tile(const struct bh_page_product *product, struct page_tile tile)
+{
+    size_t width = product->width;
+    for (size_t panel = 0; panel * BH_PANEL_ROWS < product->tokens; panel += tile.panels) {
+        const uint16_t *first = product->pages[panel / 2] + panel % 2 * width * BH_PANEL_ROWS;
+        const uint16_t *panels[2] = {first, first + width * BH_PANEL_ROWS};
+        page_sums sums = {0};
+        add_columns(product, &tile, panels, width, tile.inputs, sums);
+        store_sums(tile, sums, panel, product->output_stride);
+    }
+    return tile.prefetches;
+}
+
+BH_TEMPLATE size_t value_tile(const struct bh_page_product *product, struct page_tile tile)
+{
+    size_t count = bh_divide_up(product->width, BH_PANEL_ROWS);
+    size_t panel_halves = BH_PANEL_ROWS * BH_PAGE_TOKENS;
+    for (size_t panel = 0; panel < count; panel += tile.panels) {
+        page_sums sums = {0};
+        for (size_t token = 0; token < product->tokens; token += BH_PAGE_TOKENS) {
+            const uint16_t *first = product->pages[token / BH_PAGE_TOKENS] + panel * panel_halves;
+            const uint16_t *panels[2] = {first, panel + 1 < count ? first + panel_halves : first};
+            add_columns(product, &tile, panels, BH_MIN(product->tokens - token, BH_PAGE_TOKENS),
+                        tile.inputs + token, sums);
+        }
+        store_sums(tile, sums, panel, product->output_stride);
+    }
+    return tile.prefetches;
+}
+
+/* Returns the new count of prefetches. */
+typedef size_t page_kernel(const struct bh_page_product *product, struct page_tile tile);
+
+#define DEFINE_PAGE_TILE(kind, count)                                                          \
+    static size_t kind##_##count(const struct bh_page_product *product, struct page_tile tile) \
+    {                                                                                          \
+        tile.queries = (count);                                                                \
+        tile.panels = (count) <= 3 ? 2 : 1;                                                    \
+        return kind(product, tile);                                                            \
+    }
+#define LIST_PAGE_TILE(kind, count) [count] = kind##_##count,
+#define FOR_EACH_COUNT(X, kind) X(kind, 1) X(kind, 2) X(kind, 3) X(kind, 4) X(kind, 5) X(kind, 6)
+FOR_EACH_COUNT(DEFINE_PAGE_TILE, key_tile)
+FOR_EACH_COUNT(DEFINE_PAGE_TILE, value_tile)
+
+static void multiply_pages(page_kernel *const *kernels, const struct bh_page_product *product)
+{
+    size_t tiles = bh_divide_up(product->query_count, MOST_QUERIES);
+    struct page_tile tile = {.inputs = product->inputs,
+                             .outputs = product->outputs,
+                             .prefetch_step = bh_divide_up(product->prefetch_step, tiles)};
+    for (size_t left = product->query_count; left > 0; tiles--) {
+        size_t count = bh_divide_up(left, tiles);
+        tile.prefetches = kernels[count](product, tile);
+        tile.inputs += count * product->input_stride;
+        tile.outputs += count * product->output_stride;
+        left -= count;
+    }
+}
+
+static void multiply_keys(const struct bh_page_product *product)
+{
+    static page_kernel *const kernels[] = {FOR_EACH_COUNT(LIST_PAGE_TILE, key_tile)};
+    multiply_pages(kernels, product);
+}
+
+static void multiply_values(const struct bh_page_product *product)
+{
+    static page_kernel *const kernels[] = {FOR_EACH_COUNT(LIST_PAGE_TILE, value_tile)};
+    multiply_pages(kernels, product);
+}
+
+/* ---- The table ---- */
+
 static void prepare(const float *row, size_t columns, uint8_t *prepared)
 {
     memcpy(prepared, row, columns * sizeof *row);
@@ -87,4 +219,6 @@ void BH_FOR_VARIANT(bh_fill_float_tiles)(struct bh_kernels *kernels)
     FILL_ENTRY(F32);
     FILL_ENTRY(F16);
     FILL_ENTRY(BF16);
+    kernels->multiply_keys = multiply_keys;
+    kernels->multiply_values = multiply_values;
 }

@@ -10,11 +10,13 @@
 #include <stdint.h>
 
 #include "engine/format/panel.h"
+#include "engine/plan/batch.h"
 #include "engine/plan/plan.h"
 
 enum {
     BH_MOST_TILE_TOKENS = 6,
     BH_MOST_TILE_PANELS = 4,
+    BH_PAGE_STREAMS = 8,
 };
 
 /* A few panels times a few tokens, over a run of blocks. A float is a block by itself. */
@@ -58,6 +60,23 @@ struct bh_multiplier {
     size_t wide_tokens;
     void (*unpack)(const uint8_t *blocks, size_t block_count, uint8_t *unpacked);
     bool always_unpacks; /* for the other tiles too, which then all have one panel */
+};
+
+/* Queries times the keys in some pages, or their weights times the values. Each output is one chain
+ * of multiply-adds from zero. Outputs are written in whole pairs of panels. */
+struct bh_page_product {
+    const uint16_t *const *pages; /* F16 panels, as pages.h lays them out */
+    size_t tokens;                /* from the first page's start; later places may hold anything */
+    size_t width;
+    size_t query_count;
+    const float *inputs; /* [query][width] for keys, [query][token] for values */
+    size_t input_stride;
+    float *outputs; /* the other way round */
+    size_t output_stride;
+    /* Where to prefetch from meanwhile, in turns, since memory delivers several streams faster than
+     * one: `prefetch_step` bytes for each 64 of the pages. */
+    const uint8_t *upcoming[BH_PAGE_STREAMS];
+    size_t prefetch_step;
 };
 
 /* One token's step of a selective scan over `count` channels. `decay` and `state` are
@@ -107,6 +126,8 @@ struct bh_kernels {
     void (*decode_keys)(const uint8_t *block, bool four_bits, uint16_t *first_panel,
                         uint16_t *second_panel);
     void (*decode_values)(const uint8_t *block, bool four_bits, uint16_t *panels);
+    void (*multiply_keys)(const struct bh_page_product *product);
+    void (*multiply_values)(const struct bh_page_product *product);
     void (*scan)(const struct bh_scan_step *step);
     void (*delta)(const struct bh_delta_step *step);
 };

@@ -96,9 +96,7 @@ static void run_chunks(const struct bh_tiling *tiling, struct division division)
             struct bh_tile tile = tile_at(tiling, panel, 0);
             tile.first_block = first;
             tile.block_count = BH_MIN(chunk, blocks - first);
-            if (tiling->short_panels)
-                tile.prefetch = tiling->next_panel + (tiling->panels[panel] - tiling->panels[0]);
-            else if (panel + 1 < tiling->panel_count)
+            if (panel + 1 < tiling->panel_count)
                 tile.prefetch = tiling->panels[panel + 1] + first * block_bytes;
             else if (first + chunk < blocks)
                 tile.prefetch = tiling->panels[0] + (first + chunk) * block_bytes;

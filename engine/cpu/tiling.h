@@ -20,9 +20,7 @@ struct bh_tiling {
     float *sums; /* [token][panel][16], added to */
     size_t sums_stride;
     const uint8_t *next_panel; /* what this thread will probably read afterwards; never NULL */
-    /* Panels are too short to prefetch just one ahead: as many follow `next_panel` as are here. */
-    bool short_panels;
-    uint8_t *unpacked; /* scratch of BH_UNPACKED_BYTES, aligned to 64 */
+    uint8_t *unpacked;         /* scratch of BH_UNPACKED_BYTES, aligned to 64 */
 };
 
 void bh_tiling_run(const struct bh_tiling *tiling);

@@ -228,6 +228,67 @@ static void a_packed_row_reads_back_as_stored(void **state)
     } while (next_type(&type));
 }
 
+/* Pages with a NaN in each place that holds nothing. `plain` gets [token][width]. */
+static void fill_pages(bool keys, size_t tokens, size_t width, const uint16_t **pages, float *plain)
+{
+    size_t halves = BH_PAGE_TOKENS * (keys ? width : bh_round_up(width, BH_PANEL_ROWS));
+    for (size_t first = 0; first < tokens; first += BH_PAGE_TOKENS) {
+        uint16_t *page = memset(guarded(halves, sizeof *page), 0xFF, halves * sizeof *page);
+        *pages++ = page;
+        for (size_t at = 0; at < BH_MIN(tokens - first, BH_PAGE_TOKENS) * width; at++) {
+            size_t row = keys ? at / width : at % width;
+            size_t column = keys ? at % width : at / width;
+            size_t line = row / BH_PANEL_ROWS * (keys ? width : BH_PAGE_TOKENS) + column;
+            uint16_t half = bh_half_from_float(random_between(-1, 1));
+            page[line * BH_PANEL_ROWS + row % BH_PANEL_ROWS] = half;
+            *plain++ = bh_float_from_half(half);
+        }
+    }
+}
+
+static void check_page_product(bool keys, size_t tokens, size_t width)
+{
+    const size_t queries = 13;
+    size_t columns = keys ? width : tokens;
+    size_t rows = keys ? tokens : width;
+    size_t stride = bh_round_up(rows, 2 * BH_PANEL_ROWS);
+    const uint16_t *pages[3];
+    float *plain = guarded(tokens * width, sizeof *plain);
+    fill_pages(keys, tokens, width, pages, plain);
+    const float *inputs = random_floats(queries * columns, -1, 1);
+
+    const float *all = NULL;
+    for (size_t count = queries; count > 0; count--) {
+        float *outputs = guarded(count * stride, sizeof *outputs);
+        struct bh_page_product product = {pages,  tokens,  width,   count,
+                                          inputs, columns, outputs, stride};
+        for (size_t at = 0; at < BH_PAGE_STREAMS; at++)
+            product.upcoming[at] = (const uint8_t *)plain;
+        (keys ? kernels.multiply_keys : kernels.multiply_values)(&product);
+        all = all ?: outputs;
+        for (size_t query = 0; query < count; query++)
+            assert_memory_equal(outputs + query * stride, all + query * stride, rows * sizeof *all);
+    }
+    for (size_t at = 0; at < queries * rows; at++) {
+        size_t row = at % rows;
+        double sum = 0;
+        for (size_t column = 0; column < columns; column++)
+            sum += (double)inputs[at / rows * columns + column] *
+                   plain[keys ? row * width + column : column * width + row];
+        assert_near(keys ? "keys" : "values", all[at / rows * stride + row], sum, 1e-5);
+    }
+}
+
+static void page_products_are_right_and_the_same_for_any_number_of_queries(void **state)
+{
+    (void)state;
+    static const size_t shapes[][2] = {{1, 64}, {17, 7}, {64, 80}, {77, 24}};
+    for (size_t at = 0; at < BH_COUNT(shapes); at++) {
+        check_page_product(true, shapes[at][0], shapes[at][1]);
+        check_page_product(false, shapes[at][0], shapes[at][1]);
+    }
+}
+
 static void array_kernels_are_right_at_every_length(void **state)
 {
     (void)state;
@@ -314,6 +375,8 @@ int main(void)
         cmocka_unit_test_teardown(extreme_codes_do_not_overflow, unmap_all),
         cmocka_unit_test_teardown(an_input_that_is_not_a_number_reaches_every_output, unmap_all),
         cmocka_unit_test_teardown(a_packed_row_reads_back_as_stored, unmap_all),
+        cmocka_unit_test_teardown(page_products_are_right_and_the_same_for_any_number_of_queries,
+                                  unmap_all),
         cmocka_unit_test_teardown(array_kernels_are_right_at_every_length, unmap_all),
         cmocka_unit_test(activations_stay_finite_and_keep_nan),
         cmocka_unit_test(halves_round_to_nearest_even),
