@@ -200,7 +200,9 @@ void bh_candidates_scale(struct bh_candidates *set, float factor)
     find_peak(set);
 }
 
-size_t bh_candidates_rank_above(struct bh_candidates *set, float floor)
+/* Of the tokens that lie exactly on the floor, only the first `ties` are wanted. Padding in a
+ * vocabulary gives thousands of them one logit. */
+static size_t rank_from(struct bh_candidates *set, float floor, size_t ties)
 {
     size_t count = 0;
     floor = floor > -FLT_MAX ? floor : -FLT_MAX;
@@ -214,12 +216,21 @@ size_t bh_candidates_rank_above(struct bh_candidates *set, float floor)
         if (set->peaks[block] < floor)
             continue;
         size_t end = BH_MIN((block + 1) * BH_BLOCK, set->size);
-        for (size_t id = block * BH_BLOCK; id < end; id++)
-            if (__builtin_expect(logits[id] >= floor, 0))
+        for (size_t id = block * BH_BLOCK; id < end; id++) {
+            if (__builtin_expect(logits[id] >= floor, 0)) {
                 set->list[count++] = (struct bh_candidate){logits[id], (int32_t)id};
+                if (logits[id] == floor && --ties == 0)
+                    floor = nextafterf(floor, INFINITY);
+            }
+        }
     }
     sort(set, count, true);
     return count;
+}
+
+size_t bh_candidates_rank_above(struct bh_candidates *set, float floor)
+{
+    return rank_from(set, floor, SIZE_MAX);
 }
 
 /* The peak that is `count`th from the top: at least that many tokens reach it. */
@@ -249,7 +260,7 @@ size_t bh_candidates_rank_best(struct bh_candidates *set, size_t count)
     if (set->listed || count == 0)
         return BH_MIN(count, set->count);
     float floor = count == 1 ? set->peak : floor_from_peaks(set, BH_MIN(count, block_count(set)));
-    size_t found = bh_candidates_rank_above(set, floor);
+    size_t found = rank_from(set, floor, count);
     /* More are wanted than there are blocks. */
     for (int step = 1; found < count && floor > -INFINITY; step *= 2) {
         floor = step <= 8 ? floor - (float)step : -INFINITY;

@@ -368,6 +368,13 @@ static void ties_go_to_the_lowest_id(void **state)
     assert_int_equal(bh_candidates_rank_best(set, 300), 300);
     for (int32_t at = 0; at < 300; at++)
         assert_int_equal(set->list[at].id, at + 1);
+
+    /* A likelier token is still found once enough ties have been seen. */
+    logits[SIZE - 1] = 1;
+    set = bh_candidates_open(logits, SIZE);
+    assert_int_equal(bh_candidates_rank_best(set, 3), 3);
+    for (int32_t at = 0; at < 3; at++)
+        assert_int_equal(set->list[at].id, at == 0 ? SIZE - 1 : at);
 }
 
 static void a_logit_that_is_no_number_is_found_anywhere(void **state)
