@@ -190,11 +190,10 @@ static void *prefault(void *context)
 }
 
 /* Whatever can fail comes before the long work of packing. */
-static bool load_first(struct bh_model *model, const json_t *launch,
-                       const struct bh_progress *progress, struct bh_error *error)
+static bool load_first(struct bh_model *model, const json_t *launch, struct bh_error *error)
 {
     if (!create_intake(model, launch, error) || !open_cache(model, launch, error) ||
-        !bh_weights_pack((int)integer(launch, "weights", -1), model->engine, progress, error) ||
+        !bh_weights_pack((int)integer(launch, "weights", -1), model->engine, error) ||
         !map_weights(model, launch, error))
         return false;
     prefault(model);
@@ -292,7 +291,7 @@ bool bh_model_load(struct bh_model *model, json_t *launch, const struct bh_progr
 {
     bool first = is_set(launch, "pack_weights");
     if (!bh_model_plan(model, launch, progress, error) || !divide_memory(model, launch, error) ||
-        !(first ? load_first(model, launch, progress, error) : load_again(model, launch, error)))
+        !(first ? load_first(model, launch, error) : load_again(model, launch, error)))
         return false;
     attach(model);
     if (!load_gpus(model, error))

@@ -2,6 +2,7 @@
  * restart maps the weights, and a dead worker is reaped, in next to no time. */
 #include "worker/weights.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -41,22 +42,36 @@ static char *map_aligned(int descriptor, size_t size, int protection, int flags)
     return bytes;
 }
 
+struct commitment {
+    int descriptor;
+    char *bytes;
+    _Atomic int failure; /* an errno */
+};
+
 /* Collapsing before the weights are written copies nothing, and saves a fault for each small page.
  * The kernel collapses only a range that holds something. Where it cannot, small pages will do. */
-static bool commit(int descriptor, char *bytes, size_t size, const struct bh_progress *progress)
+static void commit_page(void *context, size_t index)
 {
-    for (size_t at = 0; at < size; at += HUGE_PAGE) {
-        bytes[at] = 0;
-        if (madvise(bytes + at, HUGE_PAGE, MADV_COLLAPSE) != 0 &&
-            fallocate(descriptor, 0, (off_t)at, HUGE_PAGE) != 0)
-            return false;
-        progress->report(progress->context);
-    }
-    return true;
+    struct commitment *work = context;
+    size_t at = index * HUGE_PAGE;
+    if (work->failure)
+        return;
+    work->bytes[at] = 0;
+    if (madvise(work->bytes + at, HUGE_PAGE, MADV_COLLAPSE) != 0 &&
+        fallocate(work->descriptor, 0, (off_t)at, HUGE_PAGE) != 0)
+        work->failure = errno;
 }
 
-bool bh_weights_pack(int descriptor, struct bh_engine *engine, const struct bh_progress *progress,
-                     struct bh_error *error)
+/* The kernel's zeroing takes longer than the packing, so all threads share it too. */
+static bool commit(struct bh_engine *engine, int descriptor, char *bytes, size_t size)
+{
+    struct commitment work = {descriptor, bytes};
+    bh_engine_parallel(engine, size / HUGE_PAGE, commit_page, &work);
+    errno = work.failure;
+    return work.failure == 0;
+}
+
+bool bh_weights_pack(int descriptor, struct bh_engine *engine, struct bh_error *error)
 {
     int seals = fcntl(descriptor, F_GET_SEALS);
     if (seals >= 0 && (seals & SEALS) == SEALS)
@@ -67,7 +82,7 @@ bool bh_weights_pack(int descriptor, struct bh_engine *engine, const struct bh_p
         return bh_fail_errno(error, "cannot size the shared memory for the weights");
     if (size > 0) {
         char *bytes = map_aligned(descriptor, size, PROT_READ | PROT_WRITE, MAP_SHARED);
-        bool committed = bytes && commit(descriptor, bytes, size, progress);
+        bool committed = bytes && commit(engine, descriptor, bytes, size);
         if (committed)
             bh_engine_pack(engine, bytes);
         else

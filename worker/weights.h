@@ -12,8 +12,7 @@ struct bh_weights {
 };
 
 /* Does nothing if a worker before this one got as far as the seals. */
-BH_MUST_USE bool bh_weights_pack(int descriptor, struct bh_engine *engine,
-                                 const struct bh_progress *progress, struct bh_error *error);
+BH_MUST_USE bool bh_weights_pack(int descriptor, struct bh_engine *engine, struct bh_error *error);
 
 BH_MUST_USE bool bh_weights_map(struct bh_weights *weights, int descriptor, size_t packed_bytes,
                                 struct bh_error *error);
