@@ -44,6 +44,10 @@ foreach name, parts : programs
              install: true, install_dir: programs_folder)
 endforeach
 
+if cuda_module != {}
+  shared_module('bulkhead-cuda', kwargs: cuda_module, install: true, install_dir: programs_folder)
+endif
+
 # A relative link lets the installed tree be moved.
 link_target = get_option('prefix') / programs_folder
 if not get_option('bindir').startswith('/') and not programs_folder.startswith('/')

@@ -8,6 +8,7 @@ subdir('plan')
 subdir('models')
 subdir('cpu')
 subdir('gpu')
+subdir('cuda')
 
 engine = declare_dependency(
   link_with: static_library('engine', 'engine.c', 'patches.c', 'projector.c', 'spread.c',
