@@ -1,3 +1,5 @@
+embed = [import('python').find_installation(), files('setup/embed.py')]
+
 subdir('hub')
 subdir('gateway')
 subdir('command')
