@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/log.h"
+
 static char *report;
 static size_t report_size;
 
@@ -18,6 +20,6 @@ void bh_assert_failed(const char *condition, const char *file, int line)
     if (report)
         snprintf(report, report_size, "%s at %s:%d", condition, file, line);
     else
-        fprintf(stderr, "bulkhead: assert failed: %s at %s:%d\n", condition, file, line);
+        bh_log(BH_LOG_ERROR, "assert failed: %s at %s:%d", condition, file, line);
     abort();
 }

@@ -1,15 +1,29 @@
-/* Writes log lines. */
+/* Writes log lines. Nothing here allocates, so running out of memory can be logged too. */
 #include "base/log.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "base/check.h"
+#include "base/utf8.h"
+
+enum {
+    MOST_FIELDS = 12,
+    MOST_FIELD_BYTES = 256,
+};
+
+struct line {
+    char text[PIPE_BUF]; /* a pipe takes this much in one piece */
+    size_t size;
+};
 
 static const char *log_source = "bulkhead";
 static enum bh_log_level log_level = BH_LOG_INFO;
+static enum bh_log_form log_form = BH_LOG_TEXT;
 
 void bh_log_configure(const char *source, enum bh_log_level most_verbose)
 {
@@ -17,26 +31,108 @@ void bh_log_configure(const char *source, enum bh_log_level most_verbose)
     log_level = most_verbose;
 }
 
-void bh_log(enum bh_log_level level, const char *format, ...)
+void bh_log_set_form(enum bh_log_form form)
 {
-    static const char *const labels[] = {"error: ", "warning: ", "", ""};
-    if (level > log_level)
-        return;
+    log_form = form;
+}
 
-    char line[4096]; /* a pipe takes this much in one piece */
-    size_t start = (size_t)snprintf(line, sizeof line, "%.200s: %s", log_source, labels[level]);
+enum bh_log_form bh_log_get_form(void)
+{
+    return log_form;
+}
+
+/* Cuts what does not fit, and always leaves room for the newline. */
+__attribute__((format(printf, 2, 3))) static void put(struct line *line, const char *format, ...)
+{
+    size_t room = sizeof line->text - line->size;
     va_list arguments;
     va_start(arguments, format);
-    size_t size = start + (size_t)vsnprintf(line + start, sizeof line - start, format, arguments);
+    size_t size = (size_t)vsnprintf(line->text + line->size, room, format, arguments);
     va_end(arguments);
-    size = BH_MIN(size, sizeof line - 1);
+    line->size += BH_MIN(size, room - 1);
+}
 
+static void put_time(struct line *line)
+{
+    struct timespec now;
+    struct tm parts;
+    char text[32];
+    clock_gettime(CLOCK_REALTIME, &now);
+    strftime(text, sizeof text, "%FT%T", gmtime_r(&now.tv_sec, &parts));
+    put(line, "%s.%03ldZ", text, now.tv_nsec / 1000000);
+}
+
+/* A JSON string of at most `most` bytes, cut between characters, whatever bytes the text has. */
+static void put_string(struct line *line, const char *text, size_t most)
+{
+    size_t last_start = line->size + most - sizeof "\\u0000";
+    size_t length = 0;
+    put(line, "\"");
+    for (size_t left = strlen(text); left && line->size <= last_start; left -= length) {
+        int32_t character = bh_utf8_decode(text, left, &length);
+        if (character < ' ')
+            put(line, "\\u%04x", character < 0 ? 0xFFFD : character);
+        else
+            put(line, "%s%.*s", character == '"' || character == '\\' ? "\\" : "", (int)length,
+                text);
+        text += length;
+    }
+    put(line, "\"");
+}
+
+static void put_json(struct line *line, enum bh_log_level level, const struct bh_log_field *fields,
+                     size_t count, const char *message)
+{
+    static const char *const levels[] = {"error", "warning", "info", "debug"};
+    put(line, "{\"time\":\"");
+    put_time(line);
+    put(line, "\",\"level\":\"%s\",\"process\":", levels[level]);
+    put_string(line, program_invocation_short_name, MOST_FIELD_BYTES);
+    put(line, ",\"pid\":%d", getpid());
+    for (size_t at = 0; at < BH_MIN(count, MOST_FIELDS); at++) {
+        if (!fields[at].name)
+            continue;
+        put(line, ",\"%.24s\":", fields[at].name);
+        if (fields[at].text)
+            put_string(line, fields[at].text, MOST_FIELD_BYTES);
+        else
+            put(line, "%.15g", fields[at].number);
+    }
+    put(line, ",\"message\":");
+    put_string(line, message, sizeof line->text - line->size - strlen("}\n"));
+    put(line, "}");
+}
+
+static void put_text(struct line *line, enum bh_log_level level, const char *message)
+{
+    static const char *const labels[] = {"error: ", "warning: ", "", ""};
+    if (log_form == BH_LOG_TIMED_TEXT)
+        put_time(line);
+    put(line, "%s%.200s: %s%s", line->size ? " " : "", log_source, labels[level], message);
     /* What a client sent must not forge a line or steer the terminal. */
-    for (size_t at = 0; at < size; at++)
-        if ((unsigned char)line[at] < ' ')
-            line[at] = ' ';
-    line[size++] = '\n';
-    while (write(STDERR_FILENO, line, size) < 0 && errno == EINTR)
+    for (size_t at = 0; at < line->size; at++)
+        if ((unsigned char)line->text[at] < ' ')
+            line->text[at] = ' ';
+}
+
+void bh_log_fields(enum bh_log_level level, const struct bh_log_field *fields, size_t count,
+                   const char *format, ...)
+{
+    if (level > log_level)
+        return;
+    char message[PIPE_BUF];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+
+    struct line line = {.size = 0};
+    if (log_form == BH_LOG_JSON)
+        put_json(&line, level, fields, count, message);
+    else
+        put_text(&line, level, message);
+    line.text[line.size++] = '\n';
+    while (write(STDERR_FILENO, line.text, line.size) < 0 && errno == EINTR)
         continue;
 }
 

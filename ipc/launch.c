@@ -8,6 +8,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/log.h"
 #include "base/memory.h"
 
 char *bh_launch_find(const char *program, struct bh_error *error)
@@ -30,7 +31,10 @@ char *bh_launch_find(const char *program, struct bh_error *error)
 
 int bh_launch_write(const json_t *launch, struct bh_error *error)
 {
-    char *text = json_dumps(launch, JSON_COMPACT);
+    json_t *whole = json_copy((json_t *)launch);
+    json_object_set_new(whole, "log_form", json_integer(bh_log_get_form()));
+    char *text = json_dumps(whole, JSON_COMPACT);
+    json_decref(whole);
     if (!text) {
         bh_fail(error, BH_ERROR_INVALID, "a path, name or setting is not UTF-8; rename it");
         return -1;
@@ -78,6 +82,8 @@ json_t *bh_launch_read(struct bh_error *error)
     json_t *launch = json_load_callback(read_some, &offset, JSON_ALLOW_NUL, NULL);
     if (json_is_object(launch)) {
         close(BH_LAUNCH_DESCRIPTOR);
+        bh_log_set_form(json_integer_value(json_object_get(launch, "log_form")));
+        json_object_del(launch, "log_form");
         return launch;
     }
     json_decref(launch);

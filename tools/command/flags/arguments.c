@@ -54,12 +54,30 @@ static bool read_variable(struct bh_arguments *arguments, const struct bh_syntax
     if (match.flag)
         return bh_flag_store(match.flag, match.negated, text, name,
                              match.is_own ? arguments->own : arguments->from_variables, error);
-    if (syntax->serves && strncmp(name, "LLAMA_ARG_", strlen("LLAMA_ARG_")) == 0) {
+    return true;
+}
+
+static void warn_of_unknown_variables(const struct bh_syntax *syntax)
+{
+    for (char **entry = environ; syntax->serves && *entry; entry++) {
+        struct bh_slice name = {*entry, strcspn(*entry, "=")};
+        if (strncmp(*entry, "LLAMA_ARG_", strlen("LLAMA_ARG_")) != 0 ||
+            strlen(*entry) <= name.size + 1 ||
+            bh_flag_find(syntax, BH_SPELLING_VARIABLE, name).flag)
+            continue;
         struct bh_error unknown;
-        bh_flag_fail_unknown(syntax, BH_SPELLING_VARIABLE, bh_slice_of(name), &unknown);
+        bh_flag_fail_unknown(syntax, BH_SPELLING_VARIABLE, name, &unknown);
         bh_log(BH_LOG_WARNING, "%s", unknown.message);
     }
-    return true;
+}
+
+static void choose_log_form(const struct bh_arguments *arguments)
+{
+    const char *format = json_string_value(bh_arguments_given(arguments, "process.log_format"));
+    if (format && strcmp(format, "json") == 0)
+        bh_log_set_form(BH_LOG_JSON);
+    else if (json_is_true(bh_arguments_given(arguments, "process.log_timestamps")))
+        bh_log_set_form(BH_LOG_TIMED_TEXT);
 }
 
 /* How many of the arguments after a flag are its value. */
@@ -146,8 +164,12 @@ bool bh_arguments_parse(struct bh_arguments *arguments, const struct bh_syntax *
         if (!good)
             return false;
     }
-    if (!read_command_line(arguments, syntax, argc - 1, (const char *const *)argv + 1, error))
+    bool good =
+        read_command_line(arguments, syntax, argc - 1, (const char *const *)argv + 1, error);
+    choose_log_form(arguments); /* for the error too */
+    if (!good)
         return false;
+    warn_of_unknown_variables(syntax);
     bh_flag_store_initials(&syntax->own, arguments->own);
     return true;
 }

@@ -3,7 +3,7 @@
  *     static const struct bh_flag flags[] = {
  *         {"-r --repeat", "N", BH_INTEGER(1, 100), "repeat", "5", .help = "How often to run."},
  *     };
- *     static const struct bh_syntax syntax = {
+ *     const struct bh_syntax bh_bench_syntax = {
  *         "bench", "[FLAG]...", "Measures speed.", {"Flags", flags, BH_COUNT(flags)}, .serves =
  * true,
  *     };
