@@ -8,7 +8,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 #include <sys/queue.h>
+#include <sys/socket.h>
 #include <sys/types.h>
+#include <sys/un.h>
 
 #include <jansson.h>
 
@@ -18,6 +20,7 @@
 #include "broker/blame.h"
 #include "broker/configuration.h"
 #include "broker/index.h"
+#include "broker/ledger.h"
 #include "broker/listen.h"
 #include "broker/routing.h"
 #include "ipc/wire.h"
@@ -48,6 +51,8 @@ struct bh_request {
     struct bh_buffer name, client, prefix, body, record;
     int32_t priority;
     double deadline;
+    double arrived_at;
+    double last_token_at; /* 0 before the first */
 
     int64_t credits;      /* that the client has left */
     int64_t granted;      /* that the worker has left, once all messages have arrived */
@@ -151,6 +156,7 @@ struct bh_model {
     struct bh_error error; /* why it failed */
     double failed_at;
     json_t *facts;
+    struct bh_account *account;
     size_t slots; /* requests that each worker runs at once */
 
     struct bh_file_set files;
@@ -207,6 +213,16 @@ struct bh_descriptors {
     size_t capacity;
 };
 
+/* The way to a service manager. */
+struct bh_notifier {
+    int socket; /* -1 if there is none */
+    struct sockaddr_un address;
+    socklen_t address_size;
+    double beat_seconds; /* 0 without a watchdog */
+    double next_beat;
+    bool told_ready, told_stopping, has_complained;
+};
+
 enum bh_reload_phase {
     BH_RELOAD_NONE,
     BH_RELOAD_TRYING,  /* candidates load beside the current models; nothing has changed yet */
@@ -233,6 +249,8 @@ struct bh_broker {
     struct bh_configuration configuration;
     enum bh_phase phase;
     double phase_ends; /* for DRAINING and STOPPING */
+    double drains_at;  /* once a signal has come while SERVING, and otherwise 0 */
+    double started_at;
     int exit_status;
     double now;     /* of this turn */
     double wake_at; /* the earliest time that any part waits for */
@@ -263,6 +281,8 @@ struct bh_broker {
     struct bh_gateway gateway;
     struct bh_probe probe;
     struct bh_reload reload;
+    struct bh_ledger ledger;
+    struct bh_notifier notifier;
 };
 
 /* An id as a key of an index. */
@@ -277,6 +297,12 @@ static inline bool bh_broker_due(struct bh_broker *broker, double time)
     if (time > broker->now && time < broker->wake_at)
         broker->wake_at = time;
     return time <= broker->now;
+}
+
+/* It has been told to stop, though it may still take requests. */
+static inline bool bh_broker_is_leaving(const struct bh_broker *broker)
+{
+    return broker->phase >= BH_PHASE_DRAINING || broker->drains_at > 0;
 }
 
 static inline bool bh_model_is_loaded(const struct bh_model *model)
@@ -456,6 +482,13 @@ void bh_gateway_advance(struct bh_broker *broker);
 void bh_reload_begin(struct bh_broker *broker, struct bh_peer *peer,
                      const struct bh_message *message);
 void bh_reload_advance(struct bh_broker *broker);
+
+/* notify.c */
+
+/* Takes the manager's variables out of the environment, so that no child speaks for the service. */
+void bh_notifier_open(struct bh_broker *broker);
+void bh_notifier_close(struct bh_broker *broker);
+void bh_notifier_advance(struct bh_broker *broker);
 
 /* status.c */
 

@@ -32,6 +32,7 @@ static const struct key broker_keys[] = {
     {BROKER(port), INTEGER, 8080, -1, 65535},
     {BROKER(log_level), INTEGER, BH_LOG_INFO, BH_LOG_ERROR, BH_LOG_DEBUG},
     {BROKER(hang_timeout), SECONDS, 60, 0, 1e12},
+    {BROKER(drain_delay), SECONDS, 0, 0, 1e12},
     {BROKER(drain_timeout), SECONDS, 30, 0, 1e12},
     {BROKER(read_timeout), SECONDS, 600, 0, 1e12},
     {BROKER(max_request_bytes), INTEGER, 64 << 20, 1, 1e18},

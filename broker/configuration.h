@@ -34,6 +34,7 @@ struct bh_configuration {
     int64_t port;
     int64_t log_level;
     double hang_timeout; /* 0: none */
+    double drain_delay;
     double drain_timeout;
     double read_timeout; /* 0: none */
     int64_t max_request_bytes;

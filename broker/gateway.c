@@ -55,6 +55,7 @@ void bh_gateway_take_wait_status(struct bh_broker *broker, int status)
     struct bh_verdict verdict = bh_blame_judge(ending, status, pid, NULL);
     free(gateway->last_exit);
     gateway->last_exit = bh_format("The gateway %s", verdict.cause);
+    bh_ledger_note_exit(&broker->ledger, pid, NULL, NULL, gateway->last_exit);
     bh_log(BH_LOG_WARNING, "gateway %d %s", pid, verdict.cause);
     plan_restart(broker);
 }

@@ -2,8 +2,9 @@
  *
  *   STARTING -> SERVING -> DRAINING -> STOPPING -> DONE
  *
- * A signal leads from either of the first two to DRAINING, and a second one to DONE. Each of the
- * later phases has a deadline, so nothing that a child or a client does can hold up the end. */
+ * A signal leads from either of the first two to DRAINING (from SERVING, after --drain-delay), and
+ * a second one to DONE. Each of the later phases has a deadline, so nothing that a child or a
+ * client does can hold up the end. */
 #include <math.h>
 #include <poll.h>
 #include <signal.h>
@@ -75,14 +76,26 @@ static void reap(struct bh_broker *broker)
     }
 }
 
+static void begin_leaving(struct bh_broker *broker)
+{
+    double delay = broker->configuration.drain_delay;
+    if (broker->phase != BH_PHASE_SERVING || delay == 0) {
+        bh_broker_drain(broker, broker->configuration.drain_timeout);
+        return;
+    }
+    broker->drains_at = broker->now + delay;
+    bh_log(BH_LOG_INFO, "serving for %g s more while /health gives 503; signal again to stop now",
+           delay);
+}
+
 static void take_signals(struct bh_broker *broker)
 {
     struct signalfd_siginfo taken;
     while (read(broker->signals, &taken, sizeof taken) == sizeof taken) {
         if (taken.ssi_signo == SIGCHLD) {
             reap(broker);
-        } else if (broker->phase < BH_PHASE_DRAINING) {
-            bh_broker_drain(broker, broker->configuration.drain_timeout);
+        } else if (!bh_broker_is_leaving(broker)) {
+            begin_leaving(broker);
         } else {
             stop_serving(broker);
             broker->phase = BH_PHASE_DONE;
@@ -146,6 +159,8 @@ static void advance_phase(struct bh_broker *broker)
 {
     if (broker->phase == BH_PHASE_STARTING)
         advance_start(broker);
+    if (broker->drains_at > 0 && bh_broker_due(broker, broker->drains_at))
+        bh_broker_drain(broker, broker->configuration.drain_timeout);
     if (broker->phase == BH_PHASE_DRAINING &&
         (TAILQ_EMPTY(&broker->requests) || bh_broker_due(broker, broker->phase_ends))) {
         stop_serving(broker);
@@ -169,6 +184,7 @@ static void advance(struct bh_broker *broker)
     bh_models_advance(broker);
     advance_phase(broker);
     bh_gateway_advance(broker);
+    bh_notifier_advance(broker);
     bh_watchdog_advance(broker);
 }
 

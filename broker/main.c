@@ -90,9 +90,12 @@ static bool start(struct bh_broker *broker, struct bh_error *error)
     if (!is_good)
         return false;
     bh_log_configure("bulkhead", broker->configuration.log_level);
-    if (!bh_spawn_prepare(error) || !open_signals(broker, error) || !open_sockets(broker, error))
+    if (!bh_spawn_prepare(error))
         return false;
-    broker->now = bh_now();
+    bh_notifier_open(broker); /* it changes the environment, so before ZeroMQ has threads */
+    if (!open_signals(broker, error) || !open_sockets(broker, error))
+        return false;
+    broker->now = broker->started_at = bh_now();
     broker->threads = bh_machine_threads();
     cpu_set_t allowed;
     if (sched_getaffinity(0, sizeof allowed, &allowed) == 0)
@@ -115,6 +118,8 @@ static void release(struct bh_broker *broker)
 
     bh_peers_release(broker);
     bh_models_release(broker);
+    bh_ledger_release(&broker->ledger);
+    bh_notifier_close(broker);
     bh_index_release(&broker->requests_by_id);
     json_decref(broker->configuration.source);
     free(broker->topology.cores.items);
@@ -126,7 +131,7 @@ static void release(struct bh_broker *broker)
 
 int main(void)
 {
-    struct bh_broker broker = {.gateway.listener = -1};
+    struct bh_broker broker = {.gateway.listener = -1, .notifier.socket = -1};
     TAILQ_INIT(&broker.requests);
     struct bh_error error;
     if (start(&broker, &error)) {

@@ -20,6 +20,7 @@ struct bh_model *bh_model_create(struct bh_broker *broker, struct bh_model_optio
     *model = (struct bh_model){
         .options = options,
         .role = role,
+        .account = bh_ledger_account(&broker->ledger, options.name),
         .slots = (size_t)BH_MIN(BH_MAX(parallel, 1), BH_STATUS_MOST_REQUESTS),
     };
     TAILQ_INIT(&model->queue);

@@ -111,6 +111,7 @@ void bh_queue_advance(struct bh_broker *broker, struct bh_model *model)
 
     for (size_t at = 0; at < going.count; at++) {
         struct bh_request *request = going.items[at];
+        model->account->resumed += request->home != NULL;
         if (!request->home || !request->home->route->open)
             request->home =
                 &model->workers[bh_route_choose(model->routes, model->worker_count, model->slots,

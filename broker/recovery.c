@@ -142,7 +142,8 @@ static size_t count_affected(const struct bh_worker *worker)
     return count;
 }
 
-static void report(struct bh_worker *worker, pid_t pid, struct bh_death *death)
+static void report(struct bh_broker *broker, struct bh_worker *worker, pid_t pid,
+                   struct bh_death *death)
 {
     struct bh_buffer text = {0};
     bh_buffer_format(&text, "%s%s", death->verdict->cause,
@@ -150,8 +151,18 @@ static void report(struct bh_worker *worker, pid_t pid, struct bh_death *death)
     death->suspect_count = count_suspects(worker, death, &text);
     free(worker->last_exit);
     worker->last_exit = bh_format("The worker %s", text.data);
-    bh_log(BH_LOG_WARNING, "worker %d of %s on %s (open requests: %zu) %s", pid,
-           worker->model->options.name, worker->group->device, count_affected(worker), text.data);
+    const char *model = worker->model->options.name;
+    const char *device = worker->group->device;
+    bh_ledger_note_exit(&broker->ledger, pid, model, device, worker->last_exit);
+    const struct bh_log_field fields[] = {
+        {"event", "worker_exit"},
+        {"worker_pid", .number = pid},
+        {"model", model},
+        {"device", device},
+    };
+    bh_log_fields(BH_LOG_WARNING, fields, BH_COUNT(fields),
+                  "worker %d of %s on %s (open requests: %zu) %s", pid, model, device,
+                  count_affected(worker), text.data);
     bh_buffer_release(&text);
 }
 
@@ -163,7 +174,7 @@ static void recover(struct bh_broker *broker, struct bh_worker *worker, pid_t pi
     memcpy(&status, worker->status, sizeof status);
     struct bh_verdict verdict = bh_blame_judge(ending, wait_status, pid, &status);
     struct bh_death death = {&verdict, &status, 0, has_progressed(worker, &status)};
-    report(worker, pid, &death);
+    report(broker, worker, pid, &death);
 
     bool was_loading = worker->state == BH_WORKER_LOADING;
     bool was_steady = !was_loading && broker->now - worker->started_at >= steady_seconds;

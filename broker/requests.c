@@ -65,7 +65,9 @@ static struct bh_model *admit(struct bh_broker *broker, const struct bh_message 
     else {
         struct bh_model *model = bh_models_choose(broker, message->envelope.model, error);
         size_t bytes = message->body.size + message->envelope.prefix.size;
-        return model && bh_queue_admit(broker, model, bytes, error) ? model : NULL;
+        if (!model || bh_queue_admit(broker, model, bytes, error))
+            return model;
+        model->account->ended[error->code]++;
     }
     return NULL;
 }
@@ -87,6 +89,7 @@ void bh_request_open(struct bh_broker *broker, struct bh_peer *peer,
         .client_id = envelope->id,
         .peer = peer,
         .priority = envelope->priority,
+        .arrived_at = broker->now,
         .deadline = envelope->deadline_ms ? broker->now + envelope->deadline_ms / 1e3 : INFINITY,
         .credits = envelope->credits ? BH_MIN(envelope->credits, BH_WIRE_MOST_CREDITS)
                                      : BH_WIRE_MOST_CREDITS,
@@ -130,7 +133,7 @@ static void destroy(struct bh_broker *broker, struct bh_request *request)
     free(request);
 }
 
-void bh_request_cancel(struct bh_broker *broker, struct bh_request *request)
+static void withdraw(struct bh_broker *broker, struct bh_request *request)
 {
     struct bh_envelope envelope = {BH_MESSAGE_CANCEL, request->id};
     if (request->worker)
@@ -138,11 +141,18 @@ void bh_request_cancel(struct bh_broker *broker, struct bh_request *request)
     destroy(broker, request);
 }
 
+void bh_request_cancel(struct bh_broker *broker, struct bh_request *request)
+{
+    request->model->account->cancelled++;
+    withdraw(broker, request);
+}
+
 void bh_request_fail(struct bh_broker *broker, struct bh_request *request,
                      const struct bh_error *error)
 {
     bh_peer_send_error(broker, request->peer, request->client_id, error);
-    bh_request_cancel(broker, request);
+    request->model->account->ended[error->code]++;
+    withdraw(broker, request);
 }
 
 void bh_requests_fail_all(struct bh_broker *broker, const struct bh_model *model,
@@ -224,6 +234,23 @@ static bool is_in_time(const struct bh_broker *broker, const struct bh_request *
     return true;
 }
 
+static void account_for(const struct bh_broker *broker, struct bh_request *request,
+                        const struct bh_envelope *output)
+{
+    struct bh_account *account = request->model->account;
+    if (output->has_tokens) {
+        if (request->last_token_at > 0)
+            bh_histogram_add(&account->between_tokens, broker->now - request->last_token_at);
+        else
+            bh_histogram_add(&account->first_token, broker->now - request->arrived_at);
+        request->last_token_at = broker->now;
+    }
+    if (output->last) {
+        account->ended[BH_OK]++;
+        bh_histogram_add(&account->duration, broker->now - request->arrived_at);
+    }
+}
+
 static void take_output(struct bh_broker *broker, struct bh_request *request,
                         const struct bh_message *message)
 {
@@ -235,6 +262,7 @@ static void take_output(struct bh_broker *broker, struct bh_request *request,
         return;
     }
 
+    account_for(broker, request, &message->envelope);
     struct bh_envelope envelope = {BH_MESSAGE_OUTPUT, request->client_id,
                                    .model = bh_slice_of(request->model->options.name),
                                    .last = message->envelope.last};
@@ -272,6 +300,7 @@ void bh_request_take_message(struct bh_broker *broker, struct bh_request *reques
                                        .error = message->envelope.error};
         if (envelope.error.code == BH_OK)
             envelope.error.code = BH_ERROR_SYSTEM;
+        request->model->account->ended[envelope.error.code]++;
         bh_peer_send(broker, request->peer, &envelope, message->body);
         destroy(broker, request);
     }

@@ -92,17 +92,27 @@ static json_t *describe_worker(const struct bh_broker *broker, const struct bh_w
     /* clang-format on */
 }
 
+static size_t count_held(const struct bh_model *model)
+{
+    size_t count = model->open_count;
+    for (size_t at = 0; at < model->worker_count; at++)
+        count -= model->routes[at].load;
+    return count;
+}
+
 static json_t *describe_model(const struct bh_model *model)
 {
     json_t *aliases = model->options.aliases;
     /* clang-format off */
-    return json_pack("{ss so ss ss ss? sI sO?}",
+    return json_pack("{ss so ss ss ss? sI sI so sO?}",
                      "name", model->options.name,
                      "aliases", aliases ? json_incref(aliases) : json_array(),
                      "path", model->options.path,
                      "state", model_states[model->state],
                      "error", model->state == BH_MODEL_FAILED ? model->error.message : NULL,
                      "waiting", (json_int_t)bh_queue_waiting(model),
+                     "held", (json_int_t)count_held(model),
+                     "metrics", bh_account_describe(model->account),
                      "facts", model->facts);
     /* clang-format on */
 }
@@ -133,17 +143,20 @@ json_t *bh_status_describe(const struct bh_broker *broker)
                 json_array_append_new(workers, describe_worker(broker, &model->workers[at]));
     }
     const struct bh_gateway *gateway = &broker->gateway;
+    bool is_leaving = bh_broker_is_leaving(broker);
     /* clang-format off */
-    return json_pack("{sb si ss si so sb sO? so so s{so si ss?}}",
-                     "healthy", healthy && broker->phase == BH_PHASE_SERVING,
+    return json_pack("{sb si ss sf si so sb sO? so so so s{so si ss?}}",
+                     "healthy", healthy && broker->phase == BH_PHASE_SERVING && !is_leaving,
                      "pid", getpid(),
                      "version", BH_VERSION,
+                     "uptime", broker->now - broker->started_at,
                      "port", broker->port,
                      "socket", json_string_nocheck(broker->socket_file.path),
-                     "draining", broker->phase >= BH_PHASE_DRAINING,
+                     "draining", is_leaving,
                      "origin", broker->configuration.origin,
                      "models", models,
                      "workers", workers,
+                     "exits", broker->ledger.exits ? json_incref(broker->ledger.exits) : json_array(),
                      "gateway",
                          "pid", describe_pid(gateway->pid),
                          "restarts", gateway->restarts,

@@ -62,6 +62,7 @@ static const struct key keys[] = {
     {"last", FLAG, MEMBER(last)},
     {"credits", INT64, MEMBER(credits)},
     {"work_done", UINT64, MEMBER(work_done)},
+    {"has_tokens", FLAG, MEMBER(has_tokens)},
     {"name", TEXT, MEMBER(name)},
     {"client", TEXT, MEMBER(client)},
     {"prefix", BYTES, MEMBER(prefix)},

@@ -1,7 +1,7 @@
 /* How one of our programs starts another. The new process finds a JSON object in a sealed memfd
  * on descriptor 3; other descriptors that it inherits are named there by number. These objects
  * pass between programs of one build, so they are no public interface. A log_level is an integer,
- * an enum bh_log_level.
+ * an enum bh_log_level. The log's form passes on by itself, as log_form.
  *
  * `bulkhead serve` becomes `bulkhead-broker`, with the configuration. Flags, variables and preset
  * files are resolved by then, and every key is present. Times are seconds; sizes are bytes.
@@ -9,9 +9,10 @@
  *   origin   what the configuration was made from; `status` returns it, for `bulkhead reload`
  *   broker   socket, host, port (0: any free one; -1: no HTTP), log_level, hang_timeout,
  *            drain_timeout, read_timeout, max_request_bytes, max_waiting, max_waiting_bytes,
- *            models_max (0: no limit), exit_with_parent
+ *            drain_delay, models_max (0: no limit), exit_with_parent
  *   gateway  api_keys, tls_key_file, tls_certificate_file, cors_origins, allowed_hosts, api_prefix,
- *            keepalive_interval (of SSE comments; 0: none), slots_route, metrics_route
+ *            keepalive_interval (of SSE comments; 0: none), slots_route, metrics_route,
+ *            serves_page, page_folder (or null), page_settings
  *   models   [{name, aliases, path, projector (a path, or null), devices (none: every GPU),
  * workers, load_on_use, idle_unload (0: never), settings}]
  *

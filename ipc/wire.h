@@ -52,6 +52,7 @@ struct bh_envelope {
     uint64_t suspect_until;
     /* To a worker: the work that earlier workers had done, to count what is computed again. */
     uint64_t work_done;
+    bool has_tokens; /* from a worker: tokens were sampled since its last output */
 
     bool last; /* this output ends the request */
     struct bh_error error;

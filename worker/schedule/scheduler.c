@@ -165,6 +165,14 @@ uint64_t bh_open_request_work(const struct bh_open_request *request)
     return work;
 }
 
+static uint64_t count_reply_tokens(const struct bh_open_request *request)
+{
+    uint64_t count = 0;
+    for (uint32_t index = 0; index < request->task_count; index++)
+        count += request->tasks[index].choice->count - request->tasks[index].choice->prompt_count;
+    return count;
+}
+
 void bh_open_request_flush(struct bh_scheduler *scheduler, struct bh_open_request *request,
                            uint64_t work)
 {
@@ -173,6 +181,9 @@ void bh_open_request_flush(struct bh_scheduler *scheduler, struct bh_open_reques
     if (request->closed ||
         !bh_job_take_output(request->job, &scheduler->body, &scheduler->record, &envelope.last))
         return;
+    uint64_t reply_tokens = count_reply_tokens(request);
+    envelope.has_tokens = reply_tokens != request->reply_tokens;
+    request->reply_tokens = reply_tokens;
     request->credits -= (int64_t)scheduler->body.size;
     scheduler->options.send(scheduler->options.send_context, &envelope,
                             bh_buffer_slice(&scheduler->body), bh_buffer_slice(&scheduler->record));
@@ -250,6 +261,7 @@ void bh_scheduler_start(struct bh_scheduler *scheduler, uint64_t id, struct bh_j
     }
     scheduler->waiting_count += request->waiting;
     request->party->unfinished += request->waiting;
+    request->reply_tokens = count_reply_tokens(request);
     share_out_work_done(request);
 
     if (request->suspect_until == 0)

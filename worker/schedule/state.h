@@ -51,6 +51,7 @@ struct bh_open_request {
     bool suspect;
     uint64_t suspect_until;
     uint64_t work_done;
+    uint64_t reply_tokens; /* in all its choices, at its last output */
 
     struct bh_job *job; /* NULL during intake */
     struct bh_task *tasks;
