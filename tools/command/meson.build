@@ -27,6 +27,9 @@ programs += {'bulkhead': {
   ),
   'dependencies': [
     command,
+    declare_dependency(sources: custom_target(
+      input: meson.project_source_root() / 'LICENSE', output: 'licence.c',
+      command: [embed, 'bh_licence', '@OUTPUT@', '@INPUT@'])),
     dependency('libedit'),
     xxhash,
     engine,

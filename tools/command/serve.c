@@ -1,14 +1,22 @@
 /* `bulkhead serve`: resolves its flags, then becomes the broker, under the same process id. */
 #include "base/check.h"
+#include "base/embedded.h"
 #include "ipc/launch.h"
 #include "tools/command/command.h"
 #include "tools/command/configuration.h"
 #include "tools/command/flags/help.h"
 #include "tools/command/flags/tables.h"
 
+extern const struct bh_embedded bh_licence[];
+
 static void print_version(FILE *file)
 {
     fputs("bulkhead " BH_VERSION "\n", file);
+}
+
+static void print_licence(FILE *file)
+{
+    fwrite(bh_licence[0].data, 1, bh_licence[0].size, file);
 }
 
 /* Returns whether one of the flags that need no model was given. */
@@ -19,6 +27,7 @@ static bool print_if_asked(const json_t *own)
         void (*print)(FILE *file);
     } printers[] = {
         {"version", print_version},
+        {"licence", print_licence},
         {"completion", bh_help_print_completion},
         {"reference", bh_help_print_reference},
     };

@@ -12,6 +12,7 @@
 #include "ipc/client.h"
 #include "tools/gateway/access.h"
 #include "tools/gateway/linger.h"
+#include "tools/gateway/page.h"
 #include "tools/gateway/preparation.h"
 
 /* One instance of libmicrohttpd. */
@@ -32,7 +33,8 @@ struct bh_exchange {
     char client[64]; /* its key's number, or its address */
     char title[96];  /* method and path, for the log */
 
-    const struct bh_route *route; /* NULL for a CORS preflight or an unknown path */
+    const struct bh_route *route; /* NULL for a CORS preflight, a file or an unknown path */
+    struct bh_page_file file;
     json_t *model_in_path;
     struct bh_buffer upload;
     bool is_read; /* to its end */
@@ -61,8 +63,7 @@ struct bh_gateway {
     const char *api_prefix;
     size_t max_request_bytes;
     double keepalive_interval;
-    bool slots_route;
-    bool metrics_route;
+    struct bh_page page;
 
     int poller;
     struct bh_daemons *daemons;

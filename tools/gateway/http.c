@@ -1,7 +1,10 @@
 /* The HTTP side of an exchange: admits a request by its headers, gathers its body, and hands the
  * reply to libmicrohttpd, which pulls a stream only as fast as the client reads. */
+#include <ctype.h>
+#include <math.h>
 #include <netdb.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/log.h"
@@ -85,6 +88,9 @@ static void add_headers(const struct bh_exchange *exchange, struct MHD_Response 
     const char *type = exchange->reply.dialect->content_type;
     if (!type || status != 200)
         type = "application/json; charset=utf-8";
+    const struct bh_page_file *file = &exchange->file;
+    if (file->type && status == 200)
+        type = file->type;
     const struct {
         bool applies;
         const char *name;
@@ -94,7 +100,10 @@ static void add_headers(const struct bh_exchange *exchange, struct MHD_Response 
         {true, "X-Request-ID", exchange->name},
         {exchange->reply.dialect->put_error == bh_put_anthropic_error, "Request-ID",
          exchange->name},
-        {streams, "Cache-Control", "no-cache"},
+        {streams || file->type, "Cache-Control", "no-cache"},
+        {file->type, "X-Content-Type-Options", "nosniff"},
+        {file->policy, "Content-Security-Policy", file->policy},
+        {file->policy, "Referrer-Policy", "no-referrer"},
         {streams, "X-Accel-Buffering", "no"}, /* for nginx */
         {status == 401, "WWW-Authenticate", "Bearer"},
         {status == 405, "Allow", exchange->route ? exchange->route->method : ""},
@@ -109,15 +118,53 @@ static void add_headers(const struct bh_exchange *exchange, struct MHD_Response 
     add_cors_headers(exchange, response);
 }
 
+/* The address is relative, since a proxy may have put the server under any path. */
+static struct MHD_Response *redirect_to_folder(struct bh_exchange *exchange, const char *path)
+{
+    struct bh_buffer location = {0};
+    bh_buffer_append_string(&location, "./");
+    const char *slash = strrchr(path, '/');
+    for (const char *at = slash ? slash + 1 : path; *at; at++)
+        bh_buffer_format(&location,
+                         isalnum((unsigned char)*at) || strchr("-._", *at) ? "%c" : "%%%02X",
+                         (unsigned char)*at);
+    bh_buffer_append_string(&location, "/");
+    struct MHD_Response *response =
+        MHD_create_response_from_buffer(0, NULL, MHD_RESPMEM_PERSISTENT);
+    if (response)
+        MHD_add_response_header(response, "Location", location.data);
+    bh_buffer_release(&location);
+    exchange->status = 302;
+    return response;
+}
+
+static struct MHD_Response *respond_with_file(struct bh_page_file *file)
+{
+    if (file->data)
+        return MHD_create_response_from_buffer(file->size, (void *)file->data,
+                                               MHD_RESPMEM_PERSISTENT);
+    struct MHD_Response *response = MHD_create_response_from_fd64(file->size, file->descriptor);
+    if (response)
+        file->descriptor = -1; /* the response closes it */
+    return response;
+}
+
 /* The reply's text stays the exchange's, which outlives the sending. */
-static enum MHD_Result answer(struct bh_exchange *exchange)
+static struct MHD_Response *respond(struct bh_exchange *exchange, const char *path)
 {
     struct bh_buffer *out = &exchange->reply.out;
-    struct MHD_Response *response =
-        exchange->reply.streams
-            ? MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, STREAM_BLOCK_BYTES, read_stream,
-                                                exchange, NULL)
-            : MHD_create_response_from_buffer(out->size, out->data, MHD_RESPMEM_PERSISTENT);
+    if (exchange->file.type && exchange->status == 200)
+        return exchange->file.lacks_slash ? redirect_to_folder(exchange, path)
+                                          : respond_with_file(&exchange->file);
+    if (exchange->reply.streams)
+        return MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, STREAM_BLOCK_BYTES, read_stream,
+                                                 exchange, NULL);
+    return MHD_create_response_from_buffer(out->size, out->data, MHD_RESPMEM_PERSISTENT);
+}
+
+static enum MHD_Result answer(struct bh_exchange *exchange, const char *path)
+{
+    struct MHD_Response *response = respond(exchange, path);
     if (!response)
         return MHD_NO;
     add_headers(exchange, response);
@@ -164,8 +211,12 @@ static struct bh_exchange *create_exchange(struct bh_daemon *daemon,
 
     const char *rest = NULL;
     size_t prefix = strlen(gateway->api_prefix);
-    if (strcmp(method, "OPTIONS") != 0 && strncmp(path, gateway->api_prefix, prefix) == 0)
+    bool is_ours = strncmp(path, gateway->api_prefix, prefix) == 0;
+    if (is_ours && strcmp(method, "OPTIONS") != 0)
         exchange->route = bh_route_find(method, path + prefix, &rest);
+    exchange->file.descriptor = -1;
+    if (is_ours && !exchange->route && (strcmp(method, "GET") == 0 || strcmp(method, "HEAD") == 0))
+        exchange->file = bh_page_find(&gateway->page, path + prefix);
     exchange->model_in_path = rest ? json_string_nocheck(rest) : NULL;
     exchange->reply.dialect = exchange->route ? &exchange->route->dialect : &plain_dialect;
     gateway->exchange_count++;
@@ -189,8 +240,9 @@ static bool admit(struct bh_exchange *exchange, const char *method, struct bh_fa
     if (!bh_access_check_site(access, header(exchange, "Host"), header(exchange, "Origin"), error))
         return false;
 
-    /* Browsers send no key with a preflight. */
-    bool is_public = exchange->route ? exchange->route->is_public : !strcmp(method, "OPTIONS");
+    /* Browsers send no key with a preflight, or for a page. */
+    bool is_public = exchange->route ? exchange->route->is_public
+                                     : exchange->file.type || !strcmp(method, "OPTIONS");
     int key = bh_access_find_key(access, header(exchange, "Authorization"),
                                  header(exchange, "X-Api-Key"));
     failure->status = 401;
@@ -260,7 +312,7 @@ static void dispatch(struct bh_exchange *exchange, const char *method)
     const struct bh_route *route = exchange->route;
     struct bh_failure failure = {0};
     struct bh_error *error = &failure.error;
-    if (strcmp(method, "OPTIONS") == 0) {
+    if (strcmp(method, "OPTIONS") == 0 || exchange->file.type) {
         exchange->is_complete = true;
     } else if (!route) {
         bh_fail(error, BH_ERROR_NOT_FOUND, "there is no route %s", exchange->title);
@@ -293,7 +345,7 @@ enum MHD_Result bh_http_handle(void *daemon, struct MHD_Connection *connection, 
         if (admit(exchange, method, &failure))
             return MHD_YES;
         bh_relay_fail(exchange, &failure);
-        return answer(exchange);
+        return answer(exchange, path);
     }
     if (*upload_size) {
         gather(exchange, upload, *upload_size);
@@ -307,7 +359,7 @@ enum MHD_Result bh_http_handle(void *daemon, struct MHD_Connection *connection, 
     if (exchange->is_abandoned)
         return MHD_NO;
     if (exchange->is_complete || (exchange->reply.streams && exchange->reply.start))
-        return answer(exchange);
+        return answer(exchange, path);
     suspend(exchange);
     return MHD_YES;
 }
@@ -315,25 +367,43 @@ enum MHD_Result bh_http_handle(void *daemon, struct MHD_Connection *connection, 
 static void log_exchange(const struct bh_exchange *exchange, bool was_delivered)
 {
     /* Monitors poll the routes that need no worker. */
-    bool is_routine = exchange->route && !exchange->route->op && exchange->status != 401;
+    bool is_routine = (exchange->route ? !exchange->route->op : exchange->file.type != NULL) &&
+                      exchange->status != 401;
+    const struct bh_reply *reply = &exchange->reply;
+    const char *error = exchange->error_code ? bh_error_code_name(exchange->error_code) : NULL;
+    double milliseconds = (bh_now() - exchange->began) * 1e3;
+    struct bh_usage usage = {0};
     struct bh_buffer line = {0};
     if (exchange->is_answered)
         bh_buffer_format(&line, " %d", exchange->status);
-    if (exchange->error_code)
-        bh_buffer_format(&line, " %s", bh_error_code_name(exchange->error_code));
+    if (error)
+        bh_buffer_format(&line, " %s", error);
     if (!was_delivered) {
         bh_buffer_append_string(&line, " cancelled");
-    } else if (exchange->reply.start) {
-        struct bh_usage usage = bh_reply_usage(&exchange->reply);
+    } else if (reply->start) {
+        usage = bh_reply_usage(reply);
         bh_buffer_format(&line, ", %lld prompt tokens (%lld cached), %lld generated", usage.prompt,
                          usage.cached, usage.generated);
-    } else if (exchange->reply.items_written) {
-        bh_buffer_format(&line, ", %zu inputs, %lld tokens", exchange->reply.items_written,
-                         bh_member_integer(exchange->reply.result, "prompt_tokens"));
+    } else if (reply->items_written) {
+        usage.prompt = bh_member_integer(reply->result, "prompt_tokens");
+        bh_buffer_format(&line, ", %zu inputs, %lld tokens", reply->items_written, usage.prompt);
     }
-    bh_log(is_routine ? BH_LOG_DEBUG : BH_LOG_INFO, "%s: %s %s%s, %.0f ms", exchange->name,
-           exchange->client, exchange->title, bh_buffer_slice(&line).data,
-           (bh_now() - exchange->began) * 1e3);
+    const struct bh_log_field fields[] = {
+        {"event", was_delivered ? "request" : "request_cancelled"},
+        {"request_id", exchange->name},
+        {"client", exchange->client},
+        {"route", exchange->title},
+        {reply->model.size ? "model" : NULL, reply->model.data},
+        {exchange->is_answered ? "status" : NULL, .number = exchange->status},
+        {error ? "error" : NULL, error},
+        {usage.prompt ? "prompt_tokens" : NULL, .number = (double)usage.prompt},
+        {usage.prompt ? "cached_tokens" : NULL, .number = (double)usage.cached},
+        {usage.prompt ? "generated_tokens" : NULL, .number = (double)usage.generated},
+        {"milliseconds", .number = round(milliseconds * 10) / 10},
+    };
+    bh_log_fields(is_routine ? BH_LOG_DEBUG : BH_LOG_INFO, fields, BH_COUNT(fields),
+                  "%s: %s %s%s, %.0f ms", exchange->name, exchange->client, exchange->title,
+                  bh_buffer_slice(&line).data, milliseconds);
     bh_buffer_release(&line);
 }
 
@@ -354,6 +424,8 @@ void bh_http_completed(void *unused, struct MHD_Connection *connection, void **c
     bh_relay_forget(exchange);
     release_upload(exchange);
     bh_reply_release(&exchange->reply);
+    if (exchange->file.descriptor >= 0)
+        close(exchange->file.descriptor);
     json_decref(exchange->model_in_path);
     json_decref(exchange->origins);
     exchange->gateway->exchange_count--;

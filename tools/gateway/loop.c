@@ -66,8 +66,6 @@ static bool start(struct loop *loop, json_t *launch, struct bh_error *error)
         .api_prefix = bh_member_bytes(settings, "api_prefix").data,
         .max_request_bytes = (size_t)bh_member_integer(launch, "max_request_bytes"),
         .keepalive_interval = bh_member_number(settings, "keepalive_interval"),
-        .slots_route = bh_member_true(settings, "slots_route"),
-        .metrics_route = bh_member_true(settings, "metrics_route"),
         .poller = epoll_create1(EPOLL_CLOEXEC),
         .lingerers.poller = epoll_create1(EPOLL_CLOEXEC),
         .must_receive = true,
@@ -82,6 +80,9 @@ static bool start(struct loop *loop, json_t *launch, struct bh_error *error)
     signal(SIGPIPE, SIG_IGN);
     loop->signals = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
 
+    if (!bh_page_open(&gateway->page, bh_member_true(settings, "serves_page"),
+                      bh_member_bytes(settings, "page_folder").data, error))
+        return false;
     gateway->client = bh_client_connect(bh_member_bytes(launch, "socket").data, error);
     gateway->daemons = gateway->client ? bh_daemons_create(gateway, listener, error) : NULL;
     gateway->preparer = gateway->daemons ? bh_preparer_create(error) : NULL;
@@ -190,6 +191,7 @@ int bh_gateway_run(json_t *launch)
     bh_preparer_destroy(loop.gateway.preparer);
     bh_client_destroy(loop.gateway.client);
     free(loop.gateway.open.items);
+    free(loop.gateway.page.folder);
     if (started)
         return EXIT_SUCCESS;
     bool is_hopeless = error.code != BH_ERROR_UNAVAILABLE && error.code != BH_ERROR_MEMORY;

@@ -10,10 +10,22 @@ dialects_library = static_library(
 dialects = declare_dependency(link_with: dialects_library,
                               dependencies: [base, jansson, xxhash, math])
 
+page_files = custom_target(
+  input: files(
+    'page/api.js', 'page/chat.js', 'page/composer.js', 'page/conversation.js', 'page/dom.js',
+    'page/format.js', 'page/highlight.js', 'page/history.js', 'page/icon.svg', 'page/index.html',
+    'page/inline.js', 'page/main.js', 'page/markdown.js', 'page/message.js', 'page/monitor.js',
+    'page/plot.js', 'page/pool.js', 'page/settings.js', 'page/style.css', 'page/chat.css',
+    'page/pool.css',
+  ),
+  output: 'page_files.c',
+  command: [embed, 'bh_page_files', '@OUTPUT@', '@INPUT@'],
+)
+
 programs += {
   'bulkhead-gateway': {
-    'sources': files('alarm.c', 'daemons.c', 'http.c', 'linger.c', 'loop.c', 'main.c',
-                     'preparation.c', 'relay.c'),
+    'sources': [files('alarm.c', 'daemons.c', 'http.c', 'linger.c', 'loop.c', 'main.c', 'page.c',
+                      'preparation.c', 'relay.c'), page_files],
     'dependencies': [dialects, ipc, threads, dependency('libmicrohttpd', version: '>=0.9.75')],
   },
 }

@@ -136,8 +136,11 @@ static void send_request(struct bh_exchange *exchange, const struct bh_preparati
         return;
     }
     json_t *wishes = translation->wishes;
-    json_object_set_new(wishes, "slots_route", json_boolean(exchange->gateway->slots_route));
-    json_object_set_new(wishes, "metrics_route", json_boolean(exchange->gateway->metrics_route));
+    static const char *const shown[] = {"slots_route", "metrics_route", "serves_page",
+                                        "page_settings"};
+    const json_t *settings = json_object_get(exchange->gateway->launch, "settings");
+    for (size_t at = 0; !exchange->route->op && at < BH_COUNT(shown); at++)
+        json_object_set(wishes, shown[at], json_object_get(settings, shown[at]));
     bh_reply_begin(&exchange->reply, &exchange->route->dialect, wishes, translation->native);
     exchange->origins = json_incref(translation->origins);
 

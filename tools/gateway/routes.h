@@ -43,4 +43,4 @@ extern const struct bh_route bh_route_metrics;
 extern const struct bh_route bh_route_embeddings, bh_route_llama_embeddings, bh_route_rerank;
 /* status.c */
 extern const struct bh_route bh_route_health, bh_route_workers, bh_route_models, bh_route_model,
-    bh_route_props, bh_route_slots, bh_route_adapters;
+    bh_route_props, bh_route_slots, bh_route_adapters, bh_route_pool, bh_route_page_settings;

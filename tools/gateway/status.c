@@ -44,6 +44,40 @@ static bool put_workers(struct bh_reply *reply, struct bh_error *error)
     return true;
 }
 
+/* The server's command line and its files' paths stay with the native socket. */
+static bool put_pool(struct bh_reply *reply, struct bh_error *error)
+{
+    (void)error;
+    static const char *const members[] = {"draining", "version", "uptime",
+                                          "workers",  "gateway", "exits"};
+    struct bh_buffer *out = &reply->out;
+    bh_json_put(out, "{'healthy':%i", bh_member_true(reply->result, "healthy"));
+    for (size_t at = 0; at < BH_COUNT(members); at++)
+        bh_json_put(out, ",%s:%p", members[at], json_object_get(reply->result, members[at]));
+    bh_json_put(out, ",'models':[");
+    size_t at;
+    json_t *model;
+    json_array_foreach (status_list(reply, "models"), at, model) {
+        const json_t *facts = json_object_get(model, "facts");
+        bh_json_put_comma(out);
+        bh_json_put(out, "{'name':%p,'state':%p,'error':%p,'held':%p,'metrics':%p",
+                    json_object_get(model, "name"), json_object_get(model, "state"),
+                    json_object_get(model, "error"), json_object_get(model, "held"),
+                    json_object_get(model, "metrics"));
+        bh_json_put(out, ",'context':%p,'capabilities':%p}", json_object_get(facts, "context"),
+                    json_object_get(facts, "capabilities"));
+    }
+    bh_json_put(out, "]}");
+    return true;
+}
+
+static bool put_page_settings(struct bh_reply *reply, struct bh_error *error)
+{
+    (void)error;
+    bh_json_put_value(&reply->out, json_object_get(reply->wishes, "page_settings"));
+    return true;
+}
+
 static bool has_name(const json_t *model, const json_t *name)
 {
     size_t at;
@@ -187,10 +221,12 @@ static bool put_props(struct bh_reply *reply, struct bh_error *error)
     put_capabilities(out, facts);
     bh_json_put(out,
                 ",'modalities':{'vision':%i,'audio':false},'endpoint_slots':%i,"
-                "'endpoint_props':false,'endpoint_metrics':%i,'webui':false,"
+                "'endpoint_props':false,'endpoint_metrics':%i,'webui':%i,'webui_settings':%p,"
                 "'build_info':'" BH_BUILD_NAME "'}",
                 is_capable(facts, "pictures"), bh_member_true(reply->wishes, "slots_route"),
-                bh_member_true(reply->wishes, "metrics_route"));
+                bh_member_true(reply->wishes, "metrics_route"),
+                bh_member_true(reply->wishes, "serves_page"),
+                json_object_get(reply->wishes, "page_settings"));
     return true;
 }
 
@@ -256,6 +292,22 @@ const struct bh_route bh_route_workers = {
     "Each worker's `pid`, `model`, `device`, `state`, `restarts`, `last_exit`, `requests` and "
     "`metrics`.",
     .dialect = {bh_put_openai_error, put_workers},
+};
+
+const struct bh_route bh_route_pool = {
+    "GET",
+    {"/pool"},
+    "What the page's Pool shows: `healthy`, `draining`, `version`, `uptime`, `workers`, `gateway` "
+    "and `exits` as in the [status](protocol.md#status), and each model's `name`, `state`, "
+    "`error`, `held`, `metrics`, `context` and `capabilities`.",
+    .dialect = {bh_put_openai_error, put_pool},
+};
+
+const struct bh_route bh_route_page_settings = {
+    "GET",
+    {"/ui/settings"},
+    "The object that `--ui-config` gives.",
+    .dialect = {bh_put_openai_error, put_page_settings},
 };
 
 const struct bh_route bh_route_models = {

@@ -15,9 +15,8 @@
 #define SELF_TUNED NOTE("Threads spin briefly, then sleep, and the kernel places them.")
 #define PAGED NOTE("All requests share one paged cache, which finds any prefix by itself.")
 #define MAPPED NOTE("A model's files are always mapped; see --no-repack and --mlock.")
-#define PLAIN_LOG NOTE("The log has one plain form.")
+#define PLAIN_LOG NOTE("The log's form is chosen with --log-format.")
 #define NO_DRAFTS NOTE("This build does not speculate, so there is no draft to tune.")
-#define NO_PAGE NOTE("This build has no web page to set up.")
 
 static const struct bh_flag noted[] = {
     {"--no-host", .variables = "LLAMA_ARG_NO_HOST", SAME_ON_GPU},
@@ -66,9 +65,6 @@ static const struct bh_flag noted[] = {
      PLAIN_LOG},
     {"--log-prefix", .negations = "--no-log-prefix",
      .variables = "LLAMA_LOG_PREFIX LLAMA_ARG_LOG_PREFIX", PLAIN_LOG},
-    {"--log-timestamps", .negations = "--no-log-timestamps",
-     .variables = "LLAMA_LOG_TIMESTAMPS LLAMA_ARG_LOG_TIMESTAMPS", PLAIN_LOG},
-    {"--log-format", "text|json", BH_FLAG_CHOICE, PLAIN_LOG},
     {"--log-enable --log-append --verbose-prompt", PLAIN_LOG},
 
     {"--visual-max-image-cache", COUNT, NOTE("Recent pictures' encodings are always kept.")},
@@ -112,11 +108,6 @@ static const struct bh_flag noted[] = {
     {"--spec-ngram-map-k4v-size-n --spec-ngram-map-k4v-size-m --spec-ngram-map-k4v-min-hits", COUNT,
      NO_DRAFTS},
     {"-lcs --lookup-cache-static -lcd --lookup-cache-dynamic", "FILE", BH_FLAG_TEXT, NO_DRAFTS},
-
-    {"--ui-config --webui-config", "JSON", BH_FLAG_TEXT,
-     .variables = "LLAMA_ARG_UI_CONFIG LLAMA_ARG_WEBUI_CONFIG", NO_PAGE},
-    {"--ui-config-file --webui-config-file", "FILE", BH_FLAG_TEXT,
-     .variables = "LLAMA_ARG_UI_CONFIG_FILE LLAMA_ARG_WEBUI_CONFIG_FILE", NO_PAGE},
 
     {"--tags", "TAG,...", BH_FLAG_TEXT, .variables = "LLAMA_ARG_TAGS",
      NOTE("Models have names and aliases, but no tags.")},

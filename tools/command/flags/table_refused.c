@@ -11,7 +11,6 @@
 #define NO_DRAFTS BECAUSE("This build does not speculate; leave the flag out.")
 #define ONLY_HUB BECAUSE("Only -hf downloads; otherwise fetch the file and name it with -m.")
 #define NO_SPEECH BECAUSE("Bulkhead makes no speech.")
-#define NO_PAGE BECAUSE("This build serves the API alone, with no web page and no files.")
 
 static const struct bh_flag refused[] = {
     {"--memory-f32", BECAUSE("The cache is F16 at most; leave the flag out.")},
@@ -50,7 +49,6 @@ static const struct bh_flag refused[] = {
      BECAUSE("No model is built in; name one with -hf OWNER/NAME.")},
     {"-cl --cache-list",
      BECAUSE("Models are kept in the Hugging Face cache, which `hf cache ls` lists.")},
-    {"--license", BECAUSE("The program holds no licence texts; see its source tree.")},
     {"--rpc", "HOST:PORT,...", BH_FLAG_TEXT, .variables = "LLAMA_ARG_RPC",
      BECAUSE("Bulkhead computes on one machine.")},
 
@@ -73,9 +71,6 @@ static const struct bh_flag refused[] = {
     {"-spf --system-prompt-file", "FILE", BH_FLAG_TEXT,
      BECAUSE("A system message comes with each request, or from --chat-template-file.")},
 
-    {"--ui --webui", .negations = "--no-ui --no-webui", .variables = "LLAMA_ARG_UI LLAMA_ARG_WEBUI",
-     NO_PAGE},
-    {"--path", "FOLDER", BH_FLAG_TEXT, .variables = "LLAMA_ARG_STATIC_PATH", NO_PAGE},
     {"--ui-mcp-proxy --webui-mcp-proxy", .negations = "--no-ui-mcp-proxy --no-webui-mcp-proxy",
      .variables = "LLAMA_ARG_UI_MCP_PROXY LLAMA_ARG_WEBUI_MCP_PROXY",
      BECAUSE("The server fetches nothing on behalf of a client.")},

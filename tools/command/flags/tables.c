@@ -13,6 +13,7 @@ const struct bh_flag_table *const bh_serve_tables[] = {
 
 static const struct bh_flag printing[] = {
     {"--version", .target = "version", .help = "The version."},
+    {"--license", .target = "licence", .help = "The licence."},
     {"--list-devices", .target = "devices", .help = "The devices that -dev can name."},
     {"--print-configuration", .target = "configuration",
      .help = "As JSON, what the flags, variables and presets come to. API keys are hidden."},
