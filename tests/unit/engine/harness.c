@@ -279,6 +279,7 @@ static void poison_gpus(struct bh_backend *backend, const struct bh_engine_memor
 static void run_way(const struct bh_kernels *kernels, const struct bh_plan *plan,
                     struct sequence *sequences, const struct trial *trial, struct way way)
 {
+    way.slice_work = trial->uncut ? 0 : way.slice_work;
     struct bh_backend_options options = trial->options;
     options.threads = (int)way.threads;
     options.no_repack = way.no_repack;

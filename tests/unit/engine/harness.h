@@ -17,6 +17,7 @@ struct trial {
     bool with_positions;
     struct bh_backend_options options; /* a cache type of 0 stands for F16 */
     size_t given_width;                /* if not 0, every other row or so is given */
+    bool uncut; /* a GPU gets its largest steps in one piece, rather than in slices */
 };
 
 /* With a GPU's name among a test program's arguments, plans run on that instead: whole, and with
