@@ -20,13 +20,16 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / os.environ.get("BULKHEAD_BUILD", "build")
 PATIENCE = 120.0  # seconds; reached only when something is broken
 
+# Tests that are not about GPUs count on the CPU's exact results.
+MAY_HAVE_GPU = any(map(os.path.exists, ["/dev/nvidiactl", "/dev/dri", "/dev/dxg"]))
+
 T = TypeVar("T")
 
 
 def environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
     """This process's variables, less those that would act as flags."""
     kept = {name: value for name, value in os.environ.items() if not name.startswith("LLAMA_")}
-    return kept | dict(extra or {})
+    return kept | ({"LLAMA_ARG_DEVICE": "none"} if MAY_HAVE_GPU else {}) | dict(extra or {})
 
 
 def bulkhead(

@@ -29,7 +29,7 @@ def settings_of(line, **options):
 
 
 def test_defaults_are_safe_and_leave_sampling_to_the_model():
-    configuration, log = resolve("-m", "m.gguf")
+    configuration, log = resolve("-m", "m.gguf", env={"LLAMA_ARG_DEVICE": ""})
     broker = configuration["broker"]
     assert log == []
     assert (broker["host"], broker["port"]) == ("127.0.0.1", 8080)
