@@ -197,6 +197,12 @@ static void name_gpu(struct bh_buffer *text, const struct bh_selected_gpu *gpu)
                      gpu->info->description, bh_size_text(gpu->available).text);
 }
 
+/* Workers that keep weights on the CPU would each need a copy, and would vie for its cores. */
+static bool stands_alone(struct proposal proposal)
+{
+    return proposal.facts.is_whole && !proposal.facts.has_cpu_weights;
+}
+
 /* Leaves in `names` the GPUs that have got a worker, if any has. */
 static bool try_each_alone(struct choice *choice, struct bh_buffer *names, struct bh_error *error)
 {
@@ -207,14 +213,14 @@ static bool try_each_alone(struct choice *choice, struct bh_buffer *names, struc
         struct proposal proposal = propose(choice, gpu, 1, 0, error);
         if (!proposal.group && error->code != BH_ERROR_MEMORY)
             return false;
-        if (adopt_if(choice, proposal.facts.is_whole, proposal))
+        if (adopt_if(choice, stands_alone(proposal), proposal))
             name_gpu(names, gpu);
         if (gpu->available > roomiest->available)
             roomiest = gpu;
     }
     if (!names->size && choice->company_workers > 0) {
         struct proposal proposal = reach_out(choice, roomiest, 1, error);
-        if (adopt_if(choice, proposal.facts.is_whole, proposal))
+        if (adopt_if(choice, stands_alone(proposal), proposal))
             name_gpu(names, roomiest);
     }
     return true;
@@ -238,7 +244,7 @@ static json_t *place_on_gpus(struct choice *choice, struct bh_error *error)
         for (size_t at = 0; at < selection->count; at++)
             name_gpu(&names, &selection->gpus[at]);
         relation = selection->count > 1 ? "across" : "on";
-        reason = proposal.facts.is_whole ? "" : ", with a part of the model on the CPU";
+        reason = proposal.facts.has_cpu_weights ? ", with a part of the model on the CPU" : "";
     }
     json_t *words = good
                         ? json_sprintf("%g worker%s %s %s%s%s", choice->workers,

@@ -289,6 +289,12 @@ bool bh_place(const struct bh_plan *plan, const struct bh_placement_request *req
         placed = apply_override(&placer, &request->overrides[at], error);
     placed = placed && fit(&placer, &facts->is_whole, error);
 
+    facts->has_cpu_weights = false;
+    for (size_t index = 0; placed && index < plan->ops.count; index++)
+        facts->has_cpu_weights |= devices[index] == 0 &&
+                                  plan->ops.items[index].kind != BH_OP_EMBED &&
+                                  weight_bytes(&plan->ops.items[index]) > 0;
+
     struct bh_buffer text = {0};
     for (size_t at = 1; placed && at <= request->gpu_count + 1; at++)
         describe_device(&placer, (uint8_t)(at % (request->gpu_count + 1)), &text);

@@ -41,8 +41,9 @@ struct bh_placement_request {
 };
 
 struct bh_placement_facts {
-    /* The GPUs hold all weights, and a context that is worth having. */
+    /* The GPUs hold all the weights that were asked of them, and a context that is worth having. */
     bool is_whole;
+    bool has_cpu_weights; /* beside tables that are only looked up */
     /* For people, such as "CUDA0: 28 layers and the output, 934 MiB; CPU: the experts of 4 layers,
      * 1.2 GiB". */
     char summary[512];

@@ -70,6 +70,8 @@ TWO = ["1 32", "2 32"]
         (TWO, [], "-ts 0,1", "CUDA1", ""),
         (["1 32"], [], "-ts 0,1", "CUDA0", "-ts: share 2 is ignored"),
         (TWO, [], "-sm none -mg 1", "CUDA1", ""),
+        (TWO, [], "-ngl 5", "CUDA0,CUDA1", "with a part of the model on the CPU"),
+        (TWO, [], "-nkvo", "CUDA0 CUDA1", ""),
         (TWO, [], "-ngl 0", "CUDA0", "with a part of the model on the CPU"),
         (TWO, [], r"-ot 'blk\.(3|4)\.=CUDA1' -ot ffn_up=CPU", "CUDA0,CUDA1", ""),
         (["1 32", "2 2"], [], "-fitt 4", "CUDA0", "CUDA1 has 2.0 MiB of 2.0 MiB left"),

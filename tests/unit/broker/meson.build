@@ -2,6 +2,7 @@ unit_tests += {
   'broker/blame': [broker],
   'broker/configuration': [broker],
   'broker/index': [broker],
+  'broker/layout': [broker],
   'broker/queue': [broker],
   'broker/routing': [broker],
 }
