@@ -1,6 +1,8 @@
 /* The commands of `bulkhead`. Each gets its own name as argv[0], and returns the exit status. */
 #pragma once
 
+#include <stdio.h>
+
 #include "tools/command/flags/arguments.h"
 
 struct bh_command {
@@ -25,6 +27,11 @@ extern const struct bh_syntax bh_tokenize_syntax;
 int bh_command_tokenize(int argc, char **argv);
 extern const struct bh_syntax bh_bench_syntax;
 int bh_command_bench(int argc, char **argv);
+
+extern const struct bh_syntax bh_completion_syntax, bh_manual_syntax;
+int bh_command_completion(int argc, char **argv);
+int bh_command_manual(int argc, char **argv);
+void bh_completion_print_bash(FILE *file);
 
 /* Logs the error, if it has a message, and returns the exit status for it. */
 int bh_command_fail(const struct bh_error *error);

@@ -28,7 +28,7 @@ static bool print_if_asked(const json_t *own)
     } printers[] = {
         {"version", print_version},
         {"licence", print_licence},
-        {"completion", bh_help_print_completion},
+        {"completion", bh_completion_print_bash},
         {"reference", bh_help_print_reference},
     };
     for (size_t at = 0; at < BH_COUNT(printers); at++) {

@@ -1,4 +1,4 @@
-/* Prints the tables of flags as --help, as Markdown and as a completion script. */
+/* Prints the tables of flags as --help and as Markdown. */
 #include "tools/command/flags/help.h"
 
 #include "tools/command/flags/tables.h"
@@ -23,7 +23,7 @@ static void append_list(struct bh_buffer *text, const char *list, const char *qu
                          word.data, quote);
 }
 
-static void append_names(struct bh_buffer *text, const struct bh_flag *flag, const char *quote)
+void bh_help_append_names(struct bh_buffer *text, const struct bh_flag *flag, const char *quote)
 {
     append_list(text, flag->names, quote);
     append_list(text, flag->negations, quote);
@@ -32,7 +32,7 @@ static void append_names(struct bh_buffer *text, const struct bh_flag *flag, con
         bh_buffer_format(text, " %s%s%s", quote, value, quote);
 }
 
-static void append_meaning(struct bh_buffer *text, const struct bh_flag *flag)
+void bh_help_append_meaning(struct bh_buffer *text, const struct bh_flag *flag)
 {
     bh_buffer_append_string(text, flag->help);
     if (flag->initial && *flag->initial)
@@ -71,14 +71,14 @@ static void print_table(const struct bh_flag_table *table, FILE *file)
     for (size_t at = 0; at < table->count; at++) {
         const struct bh_flag *flag = &table->flags[at];
         bh_buffer_truncate(&text, 0);
-        append_names(&text, flag, "");
+        bh_help_append_names(&text, flag, "");
         if (flag->variables)
             bh_buffer_format(&text, " (%s)", flag->variables);
         print_wrapped(text.data, 2, 4, file);
         if (shares_help_with_next(table, at))
             continue;
         bh_buffer_truncate(&text, 0);
-        append_meaning(&text, flag);
+        bh_help_append_meaning(&text, flag);
         print_wrapped(text.data, INDENT, INDENT, file);
     }
     bh_buffer_release(&text);
@@ -86,7 +86,8 @@ static void print_table(const struct bh_flag_table *table, FILE *file)
 
 void bh_help_print(const struct bh_syntax *syntax, FILE *file)
 {
-    fprintf(file, "Usage: bulkhead %s %s\n\n", syntax->command, syntax->usage);
+    fprintf(file, "Usage: bulkhead %s%s%s\n\n", syntax->command, *syntax->usage ? " " : "",
+            syntax->usage);
     print_wrapped(syntax->description, 0, 0, file);
     print_table(&syntax->own, file);
     if (syntax == &bh_serve_syntax)
@@ -115,11 +116,11 @@ static void print_markdown_table(const struct bh_flag_table *table, FILE *file)
     struct bh_buffer text = {0};
     for (size_t at = 0; at < table->count; at++) {
         fputc('|', file);
-        append_names(&text, &table->flags[at], "`");
+        bh_help_append_names(&text, &table->flags[at], "`");
         print_cell(&text, file);
         append_list(&text, table->flags[at].variables, "`");
         print_cell(&text, file);
-        append_meaning(&text, &table->flags[at]);
+        bh_help_append_meaning(&text, &table->flags[at]);
         print_cell(&text, file);
         fputc('\n', file);
     }
@@ -135,17 +136,4 @@ void bh_help_print_reference(FILE *file)
     for (const struct bh_flag_table *const *table = bh_serve_tables; *table; table++)
         print_markdown_table(*table, file);
     print_markdown_table(&bh_serve_syntax.own, file);
-}
-
-void bh_help_print_completion(FILE *file)
-{
-    fputs("complete -o default -W '", file);
-    for (const struct bh_flag_table *const *table = bh_serve_tables; *table; table++) {
-        for (size_t at = 0; at < (*table)->count; at++) {
-            const struct bh_flag *flag = &(*table)->flags[at];
-            if (flag->effect == BH_FLAG_WORKS)
-                fprintf(file, "%s %s\n", flag->names, flag->negations ? flag->negations : "");
-        }
-    }
-    fputs("' bulkhead\n", file);
 }

@@ -18,7 +18,7 @@ static const struct bh_flag printing[] = {
     {"--print-configuration", .target = "configuration",
      .help = "As JSON, what the flags, variables and presets come to. API keys are hidden."},
     {"--completion-bash", .target = "completion",
-     .help = "A script that makes bash complete these flags."},
+     .help = "The same as `bulkhead completion bash`."},
     {"--help-markdown", .target = "reference", .help = "The text of --help, as Markdown."},
 };
 
