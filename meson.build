@@ -39,9 +39,11 @@ subdir('probe')
 subdir('tools')
 
 # The programs lie side by side in the build folder, as they do when installed.
+built = {}
 foreach name, parts : programs
-  executable(name, parts['sources'], dependencies: [parts['dependencies'], allocator],
-             install: true, install_dir: programs_folder)
+  built += {name: executable(name, parts['sources'],
+                             dependencies: [parts['dependencies'], allocator],
+                             install: true, install_dir: programs_folder)}
 endforeach
 
 if cuda_module != {}
@@ -58,6 +60,8 @@ if not get_option('bindir').startswith('/') and not programs_folder.startswith('
 endif
 install_symlink('bulkhead', install_dir: get_option('bindir'),
                 pointing_to: link_target / 'bulkhead')
+
+subdir('tools/deploy')
 
 if get_option('tests')
   subdir('tests/unit')

@@ -14,6 +14,10 @@ build_needs=(
     libxxhash-dev=libxxhash libzmq3-dev=libzmq
 )
 test_needs=(python3-venv=python:ensurepip openssl=command:openssl)
+# Their tests report a skip without them. Ubuntu has Chromium only as a snap.
+optional_needs=(curl=command:curl dpkg-dev=command:dpkg-shlibdeps groff-base=command:groff
+    haproxy=/usr/sbin/haproxy zsh=command:zsh fish=command:fish)
+browser_needs=(chromium=command:chromium)
 
 say() {
     printf '==> %s\n' "$*" >&2
@@ -45,6 +49,12 @@ install_missing() {
     # One broken third-party source fails the update, but rarely the installation.
     "${apt[@]}" update >&2 || say "Some package lists could not be updated; going on"
     "${apt[@]}" install -y --no-install-recommends "${missing[@]}" </dev/null >&2
+}
+
+# Call it in the background, while the compiler works.
+install_optional() {
+    install_missing "${optional_needs[@]}" || say "Going on without those"
+    install_missing "${browser_needs[@]}" || say "Going on without a browser"
 }
 
 # configure FOLDER [MESON_OPTION]...
