@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+import pytest
+
 from support.native import Map
 from support.server import BUILD
 
@@ -11,6 +13,15 @@ def _with_modules(folder: Path) -> Map:
     """A module is looked for on the loader's path before it is beside the program."""
     path = os.pathsep.join(filter(None, [str(folder), os.environ.get("LD_LIBRARY_PATH")]))
     return {"LD_LIBRARY_PATH": path, "LLAMA_ARG_DEVICE": ""}
+
+
+def stand_in(**settings: object) -> Map:
+    """Two devices of the stand-in for CUDA, or a skip. `memory=64` sets STAND_IN_CUDA_MEMORY."""
+    folder = BUILD / "tests/unit/cuda"
+    if not (folder / "libbulkhead-cuda.so").exists():
+        pytest.skip("the stand-in for CUDA is not built")
+    variables = {f"STAND_IN_CUDA_{name.upper()}": str(value) for name, value in settings.items()}
+    return _with_modules(folder) | variables | {"CUDA_VISIBLE_DEVICES": "0,1"}
 
 
 class Mock:

@@ -5,7 +5,7 @@ import resource
 
 import pytest
 
-from support.gpu import Mock
+from support.gpu import Mock, stand_in
 from support.models import make_gguf
 from support.server import bulkhead
 
@@ -29,6 +29,12 @@ def test_a_sound_installation_passes(tmp_path, tiny_model):
     for words in ("CPU features", "cgroup", "shared memory", "only with -dev Vulkan0"):
         assert words in ended.stdout
     assert "F16: supported, and fits with the flags given" in ended.stdout
+
+
+@pytest.mark.slow
+def test_the_cuda_back_end_passes_every_check():
+    (check,) = doctor("-dev", "CUDA1", "--hang-timeout", 120, env=stand_in())["checks"]
+    assert check["failures"] == [] and check["good"] == check["checks"] > 100
 
 
 def test_a_crash_and_a_hang_are_named_and_the_checks_go_on(tmp_path):
