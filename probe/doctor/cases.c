@@ -10,7 +10,7 @@
 #define KIND(name) (1U << BH_OP_##name)
 #define ATTENTION (KIND(ROPE) | KIND(ATTENTION))
 
-/* A GPU may round factors to F16. With quantized weights, both sides round inputs to 8 bits. */
+/* A GPU may round factors to F16. With quantized weights, it may round inputs to 8 bits. */
 #define FLOATS 5e-3
 #define BYTES 4e-2
 
@@ -22,6 +22,7 @@ enum {
 struct bh_case_builder {
     struct bh_builder plan;
     enum bh_type type;
+    bool decodes;
     uint64_t noise;
 };
 
@@ -33,20 +34,46 @@ static const float *vector(struct bh_case_builder *b, size_t count, float low, f
     return values;
 }
 
+/* Random blocks of some types are far smaller than their bound, so this is the bound that gives
+ * weights a root mean square of 1. */
+static float unit_bound(enum bh_type type)
+{
+    enum {
+        SAMPLE = 16 * WIDTH
+    };
+    static uint8_t stored[SAMPLE * sizeof(float)];
+    static float weights[SAMPLE];
+    bh_noise_weights(&(uint64_t){1}, type, stored, SAMPLE, 1);
+    bh_type_to_floats(type, stored, weights, SAMPLE);
+    float squares = 0;
+    for (size_t at = 0; at < SAMPLE; at++)
+        squares += weights[at] * weights[at];
+    return sqrtf(SAMPLE / squares);
+}
+
 static struct bh_matrix *matrices(struct bh_case_builder *b, enum bh_type type, size_t columns,
                                   size_t rows, size_t count)
 {
     uint8_t *stored =
         bh_arena_allocate(&b->plan.plan->arena, count * rows, bh_type_bytes(type, columns));
-    bh_noise_weights(&b->noise, type, stored, count * rows * columns, 2 / sqrtf((float)columns));
-    return bh_add_matrix(&b->plan, (struct bh_matrix){stored, type, columns, rows, count, rows});
+    bh_noise_weights(&b->noise, type, stored, count * rows * columns,
+                     unit_bound(type) / sqrtf((float)columns));
+    struct bh_matrix matrix = {stored, type, columns, rows, count, rows};
+    if (b->decodes && type != BH_TYPE_F32) {
+        float *floats =
+            bh_arena_allocate(&b->plan.plan->arena, count * rows * columns, sizeof *floats);
+        bh_type_to_floats(type, stored, floats, count * rows * columns);
+        matrix.data = floats;
+        matrix.type = BH_TYPE_F32;
+    }
+    return bh_add_matrix(&b->plan, matrix);
 }
 
 static struct bh_value look_up(struct bh_case_builder *b, enum bh_type type, size_t width,
                                float size)
 {
     return bh_add_embed(&b->plan, (struct bh_embed){matrices(b, type, width, BH_CASE_VOCABULARY, 1),
-                                                    size * sqrtf((float)width) / 2});
+                                                    size * sqrtf((float)width / 3)});
 }
 
 /* Between -size and size. */
@@ -78,7 +105,7 @@ static struct bh_value gated_matmul(struct bh_case_builder *b)
 {
     struct bh_matmul op = {.activation = BH_SILU, .gated = true};
     for (size_t at = 0; at < 2; at++)
-        op.matrices[at] = matrices(b, b->type, WIDTH, 32, 1);
+        op.matrices[at] = matrices(b, b->type, WIDTH, 64, 1);
     return bh_add_matmul(&b->plan, input(b, WIDTH, 2), NONE, op);
 }
 
@@ -106,7 +133,7 @@ static struct bh_value experts(struct bh_case_builder *b)
     struct bh_experts op = {.activation = BH_SILU};
     op.gate = matrices(b, b->type, inner, inner, 4);
     op.up = matrices(b, b->type, inner, inner, 4);
-    op.down = matrices(b, b->type, inner, 20, 4);
+    op.down = matrices(b, b->type, inner, 70, 4);
     struct bh_value x = input(b, inner, 2);
     return bh_add_experts(&b->plan, x, route(b), NONE, op);
 }
@@ -321,13 +348,15 @@ struct bh_case bh_case_at(size_t index)
     test.type = types[index / BH_COUNT(typed)];
     test.has_type = true;
     test.tolerance = bh_type_info(test.type)->decode && test.build != embed ? BYTES : FLOATS;
+    if (test.build == experts)
+        test.tolerance *= M_SQRT2; /* inputs are rounded twice in a row */
     return test;
 }
 
-void bh_case_build(const struct bh_case *test, struct bh_plan *plan)
+void bh_case_build(const struct bh_case *test, bool decodes, struct bh_plan *plan)
 {
     struct bh_error error;
-    struct bh_case_builder builder = {.type = test->type, .noise = 1};
+    struct bh_case_builder builder = {.type = test->type, .decodes = decodes, .noise = 1};
     bh_builder_start(&builder.plan, plan, &error);
     struct bh_value result = test->build(&builder);
     BH_ASSERT(bh_builder_finish(&builder.plan, result, BH_CASE_ROWS, BH_CASE_ROWS));

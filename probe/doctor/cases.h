@@ -25,5 +25,6 @@ struct bh_case {
 size_t bh_case_count(void);
 struct bh_case bh_case_at(size_t index);
 
-/* The same plan each time. It must be all zeros before; release it afterwards. */
-void bh_case_build(const struct bh_case *test, struct bh_plan *plan);
+/* The same plan each time, but that with `decodes` its weights are floats of the same values. It
+ * must be all zeros before; release it afterwards. */
+void bh_case_build(const struct bh_case *test, bool decodes, struct bh_plan *plan);

@@ -30,6 +30,7 @@ struct side {
 struct run {
     const struct bh_case *test;
     struct bh_plan plan;
+    struct bh_plan reference_plan;
     uint8_t *devices;
     struct side reference;
     struct side tried;
@@ -138,7 +139,7 @@ static bool make_sides(struct run *run, struct bh_card *card, struct bh_finding 
     BH_ASSERT(bh_kernels_fill(&kernels, BH_PLAIN_C));
     if (card)
         bh_kernels_fill_best(&kernels);
-    run->reference.backend = bh_cpu_create(&run->plan, &options, &kernels, error);
+    run->reference.backend = bh_cpu_create(&run->reference_plan, &options, &kernels, error);
     bh_kernels_fill_best(&kernels);
     options.op_devices = card ? run->devices : NULL;
     run->tried.backend = bh_cpu_create(&run->plan, &options, &kernels, error);
@@ -265,12 +266,15 @@ static bool run_steps(struct run *run, struct bh_card *card, struct bh_error *er
 bool bh_compare(const struct bh_case *test, struct bh_card *card, struct bh_finding *finding)
 {
     struct run run = {.test = test, .is_on_gpu = card, .noise = 2};
-    bh_case_build(test, &run.plan);
+    bh_case_build(test, false, &run.plan);
+    /* For quantized weights the CPU rounds its inputs, more coarsely than a GPU may. */
+    bh_case_build(test, card, &run.reference_plan);
     survey_plan(&run);
     bool agrees = make_sides(&run, card, finding) && run_steps(&run, card, &finding->error);
     release(&run.tried);
     release(&run.reference);
     free(run.devices);
     bh_plan_release(&run.plan);
+    bh_plan_release(&run.reference_plan);
     return agrees;
 }
