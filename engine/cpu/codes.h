@@ -38,6 +38,8 @@ BH_TEMPLATE words move_bits(words bytes, int count, int from, int to)
 #if defined(__aarch64__)
     word_bytes moved = (word_bytes)bytes;
     moved = from < to ? moved << (to - from) : moved >> (from - to);
+    if (to == 0 && from + count == 8)
+        return (words)moved;
     return (words)(moved & (uint8_t)(((1 << count) - 1) << to));
 #else
     bytes = from < to ? bytes << (to - from) : bytes >> (from - to);
@@ -97,6 +99,22 @@ BH_TEMPLATE words gather(const uint32_t *table, words indices)
 #define BH_GRID_POINT(row, first, index) gather(bh_grid_points + (first), index)
 #include "engine/format/grid_decoder.h"
 
+/* All the steps of a part of any form, likewise. Here `lines` are the block's. */
+BH_TEMPLATE void read_part(struct bh_form form, int offset, const uint8_t *lines, int part,
+                           words codes[PART_STEPS])
+{
+    words scales[2];
+    if (form.grid)
+        bh_grid_decode(form.grid, lines, part, codes, scales);
+    lines += part * form.code_bits * BH_LINE_BYTES;
+    BH_UNROLLED (step, PART_STEPS) {
+        if (form.grid)
+            codes[step] = (words)((word_bytes)codes[step] + (uint8_t)(form.zero + offset));
+        else
+            codes[step] = read_codes(form, offset, lines, step);
+    }
+}
+
 /* Spreads the codes of whole blocks to a byte each, as lines, with `offset` added. */
 BH_TEMPLATE void unpack_codes(struct bh_form form, int offset, const uint8_t *restrict blocks,
                               size_t block_count, uint8_t *restrict unpacked)
@@ -107,20 +125,10 @@ BH_TEMPLATE void unpack_codes(struct bh_form form, int offset, const uint8_t *re
         for (int part = 0; part < form.block_size / PART_COLUMNS; part++, unpacked += PART_BYTES) {
 #pragma GCC unroll 1
             for (size_t row = 0; row < BH_LINE_BYTES; row += sizeof(words)) {
-                const uint8_t *lines = blocks + at.codes + row;
-                words values[PART_STEPS];
-                words scales[2];
-                if (form.grid)
-                    bh_grid_decode(form.grid, lines, part, values, scales);
-                lines += part * form.code_bits * BH_LINE_BYTES;
-                BH_UNROLLED (step, PART_STEPS) {
-                    words codes;
-                    if (form.grid)
-                        codes = (words)((word_bytes)values[step] + (uint8_t)(form.zero + offset));
-                    else
-                        codes = read_codes(form, offset, lines, step);
-                    memcpy(unpacked + step * BH_LINE_BYTES + row, &codes, sizeof codes);
-                }
+                words codes[PART_STEPS];
+                read_part(form, offset, blocks + at.codes + row, part, codes);
+                BH_UNROLLED (step, PART_STEPS)
+                    memcpy(unpacked + step * BH_LINE_BYTES + row, &codes[step], sizeof(words));
             }
         }
     }

@@ -11,7 +11,7 @@ enum {
 
 #define FOR_EACH_SUM(panels, tokens) \
     BH_UNROLLED (token, (tokens))    \
-        BH_UNROLLED (half, 2 * (panels))
+        BH_UNROLLED (vector, PANEL_VECTORS * (panels))
 
 BH_TEMPLATE size_t element_bytes(enum bh_type type)
 {
@@ -27,33 +27,34 @@ BH_TEMPLATE lanes load_weights(enum bh_type type, const uint8_t *bytes)
 
 BH_TEMPLATE void multiply(enum bh_type type, int panels, int tokens, const struct bh_tile *tile)
 {
-    size_t half_bytes = LANES * element_bytes(type);
+    size_t line_bytes = BH_PANEL_ROWS * element_bytes(type);
     const uint8_t *next = tile->prefetch;
-    size_t advance = (2 * half_bytes * tile->prefetch_rate + 255) / 256;
+    size_t advance = (line_bytes * tile->prefetch_rate + 255) / 256;
 
-    lanes sums[BH_MOST_TILE_TOKENS][2 * BH_MOST_TILE_PANELS];
+    lanes sums[BH_MOST_TILE_TOKENS][PANEL_VECTORS * BH_MOST_TILE_PANELS];
     FOR_EACH_SUM (panels, tokens)
-        sums[token][half] = lanes_load(tile->sums + token * tile->sums_stride + half * LANES);
+        sums[token][vector] = lanes_load(tile->sums + token * tile->sums_stride + vector * LANES);
 
     size_t end = tile->first_block + tile->block_count;
     for (size_t column = tile->first_block; column < end; column++, next += advance) {
         BH_UNROLLED (panel, panels) {
-            const uint8_t *weights = tile->panels[panel] + column * 2 * half_bytes;
+            const uint8_t *weights = tile->panels[panel] + column * line_bytes;
             __builtin_prefetch(panels > 1 ? weights + STREAM_PREFETCH : next);
-            lanes low = load_weights(type, weights);
-            lanes high = load_weights(type, weights + half_bytes);
+            lanes line[PANEL_VECTORS];
+            BH_UNROLLED (at, PANEL_VECTORS)
+                line[at] = load_weights(type, weights + at * LANES * element_bytes(type));
             BH_UNROLLED (token, tokens) {
                 lanes input = lanes_of(((const float *)tile->inputs[token])[column]);
-                lanes *pair = &sums[token][2 * panel];
-                pair[0] = lanes_multiply_add(low, input, pair[0]);
-                pair[1] = lanes_multiply_add(high, input, pair[1]);
+                lanes *own = &sums[token][PANEL_VECTORS * panel];
+                BH_UNROLLED (at, PANEL_VECTORS)
+                    own[at] = lanes_multiply_add(line[at], input, own[at]);
             }
         }
     }
 
     FOR_EACH_SUM (panels, tokens)
-        lanes_store_some(tile->sums + token * tile->sums_stride + half * LANES, LANES,
-                         sums[token][half]);
+        lanes_store_some(tile->sums + token * tile->sums_stride + vector * LANES, LANES,
+                         sums[token][vector]);
 }
 
 /* ---- Pages ---- */
@@ -62,7 +63,7 @@ enum {
     MOST_QUERIES = 6
 };
 
-typedef lanes page_sums[MOST_QUERIES][4];
+typedef lanes page_sums[MOST_QUERIES][2 * PANEL_VECTORS];
 
 /* Some queries of a product. Up to three leave registers for two panels. */
 struct page_tile {
@@ -78,14 +79,14 @@ BH_TEMPLATE void add_column(struct page_tile tile, const uint16_t *const *panels
                             const float *inputs, size_t stride, page_sums sums)
 {
     /* Each order keeps the fewer of the two factors in registers. */
-    int vectors = 2 * tile.panels;
+    int vectors = PANEL_VECTORS * tile.panels;
     BH_UNROLLED (at, vectors * tile.queries) {
         int query = tile.panels == 1 ? at / vectors : at % tile.queries;
-        int half = tile.panels == 1 ? at % vectors : at / tile.queries;
-        lanes cached =
-            lanes_from_halves(panels[half / 2] + column * BH_PANEL_ROWS + half % 2 * LANES);
-        sums[query][half] = lanes_multiply_add(cached, lanes_of(inputs[query * stride + column]),
-                                               sums[query][half]);
+        int vector = tile.panels == 1 ? at % vectors : at / tile.queries;
+        lanes cached = lanes_from_halves(panels[vector / PANEL_VECTORS] + column * BH_PANEL_ROWS +
+                                         vector % PANEL_VECTORS * LANES);
+        sums[query][vector] = lanes_multiply_add(cached, lanes_of(inputs[query * stride + column]),
+                                                 sums[query][vector]);
     }
 }
 
@@ -109,8 +110,8 @@ BH_TEMPLATE void add_columns(const struct bh_page_product *product, struct page_
 BH_TEMPLATE void store_sums(struct page_tile tile, page_sums sums, size_t panel, size_t stride)
 {
     FOR_EACH_SUM (tile.panels, tile.queries)
-        lanes_store_some(tile.outputs + token * stride + panel * BH_PANEL_ROWS + half * LANES,
-                         LANES, sums[token][half]);
+        lanes_store_some(tile.outputs + token * stride + panel * BH_PANEL_ROWS + vector * LANES,
+                         LANES, sums[token][vector]);
 }
 
 BH_TEMPLATE size_t key_tile(const struct bh_page_product *product, struct page_tile tile)

@@ -1,5 +1,4 @@
-/* The table of CPU kernels. Plain C fills it, and each instruction set that the CPU has overwrites
- * the entries that it does better.
+/* The table of CPU kernels, which each instruction set fills in its own way.
  *
  * Within one table, an output depends on its own inputs alone: every tile of a type finishes a
  * block's integer sum first, and then adds the blocks in order with the same float operations. */
@@ -21,6 +20,7 @@ enum {
 
 /* A few panels times a few tokens, over a run of blocks. A float is a block by itself. */
 struct bh_tile {
+    const struct bh_form *form; /* the multiplier's */
     const uint8_t *const *panels;
     const uint8_t *const *inputs; /* each token's prepared row */
     size_t first_block;
@@ -37,9 +37,11 @@ typedef void bh_tile_kernel(const struct bh_tile *tile);
 
 /* How matrices of one type are multiplied. */
 struct bh_multiplier {
+    const struct bh_form *form; /* for tiles that serve several types; else NULL */
     size_t block_size;
     size_t weight_block_bytes;
     size_t input_block_bytes;
+    size_t unpacked_block_bytes; /* if more than a byte for each weight */
     /* 8-bit codes are packed as (code ^ this), a byte for each column of a step. */
     uint32_t code_flip;
 
@@ -59,7 +61,7 @@ struct bh_multiplier {
     bh_tile_kernel *wide;
     size_t wide_tokens;
     void (*unpack)(const uint8_t *blocks, size_t block_count, uint8_t *unpacked);
-    bool always_unpacks; /* for the other tiles too, which then all have one panel */
+    bool always_unpacks; /* for the other tiles of one panel too */
 };
 
 /* Queries times the keys in some pages, or their weights times the values. Each output is one chain
@@ -132,9 +134,15 @@ struct bh_kernels {
     void (*delta)(const struct bh_delta_step *step);
 };
 
+/* Of those that a CPU has, the last is the best. */
 enum bh_instruction_set {
     BH_PLAIN_C,
     BH_AVX2,
+    BH_AVX_VNNI,
+    BH_AVX512_VNNI,
+    BH_NEON,
+    BH_NEON_DOTPROD,
+    BH_NEON_I8MM,
     BH_INSTRUCTION_SETS,
 };
 
@@ -143,9 +151,9 @@ bool bh_kernels_fill(struct bh_kernels *kernels, enum bh_instruction_set set);
 void bh_kernels_fill_best(struct bh_kernels *kernels);
 
 /* What bh_kernels_fill() is made of. The float kernels are one source, compiled for each set. */
-void bh_fill_floats_plain(struct bh_kernels *kernels);
-void bh_fill_float_tiles_plain(struct bh_kernels *kernels);
-void bh_fill_quantized_plain(struct bh_kernels *kernels);
-void bh_fill_floats_avx2(struct bh_kernels *kernels);
-void bh_fill_float_tiles_avx2(struct bh_kernels *kernels);
-void bh_fill_quantized_avx2(struct bh_kernels *kernels);
+typedef void bh_fill_kernels(struct bh_kernels *kernels);
+bh_fill_kernels bh_fill_floats_plain, bh_fill_floats_avx2;
+bh_fill_kernels bh_fill_float_tiles_plain, bh_fill_float_tiles_avx2, bh_fill_float_tiles_avx512;
+bh_fill_kernels bh_fill_quantized_plain, bh_fill_quantized_avx2, bh_fill_quantized_avx_vnni,
+    bh_fill_quantized_avx512, bh_fill_quantized_neon, bh_fill_quantized_dotprod,
+    bh_fill_quantized_i8mm;

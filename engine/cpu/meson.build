@@ -7,20 +7,33 @@ kernel_arguments = ['-O3', cc.get_supported_arguments('-Wno-psabi', '-Wno-pass-f
 tile_arguments = get_option('b_sanitize') == 'none' ? [] : ['-fno-sanitize=all']
 tile_arguments += get_option('debug') ? ['-g1'] : []
 
-# name: flags, and the tiles written for that instruction set.
-instruction_sets = {'plain': [[], ['quantized_plain.c']]}
+# name: the flags, the kernels for arrays, and the tiles. kernels.c says what each set borrows.
+instruction_sets = {'plain': [[], ['floats.c'], ['float_tiles.c', 'quantized_plain.c']]}
 if host_machine.cpu_family() == 'x86_64'
-  instruction_sets += {'avx2': [['-mavx2', '-mfma', '-mf16c'], ['quantized_avx2.c']]}
+  avx2 = ['-mavx2', '-mfma', '-mf16c']
+  avx512 = ['-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl', '-mavx512vnni']
+  instruction_sets += {
+    'avx2': [avx2, ['floats.c'], ['float_tiles.c', 'quantized_avx2.c']],
+    'avx_vnni': [avx2 + ['-mavxvnni'], [], ['quantized_vnni.c']],
+    'avx512': [avx2 + avx512, [], ['float_tiles.c', 'quantized_vnni.c']],
+  }
+elif host_machine.cpu_family() == 'aarch64'
+  instruction_sets += {
+    'neon': [[], [], ['quantized_neon.c']],
+    'dotprod': [['-march=armv8.2-a+dotprod'], [], ['quantized_neon.c']],
+    'i8mm': [['-march=armv8.2-a+dotprod+i8mm'], [], ['quantized_neon.c']],
+  }
 endif
 
 kernel_libraries = []
 foreach name, set : instruction_sets
   arguments = [kernel_arguments, set[0], '-DBH_VARIANT=' + name]
-  kernel_libraries += [
-    static_library('floats_' + name, 'floats.c', c_args: arguments, dependencies: engine_plan),
-    static_library('tiles_' + name, 'float_tiles.c', set[1], c_args: [arguments, tile_arguments],
-                   dependencies: engine_plan),
-  ]
+  if set[1] != []
+    kernel_libraries += static_library('floats_' + name, set[1], c_args: arguments,
+                                       dependencies: engine_plan)
+  endif
+  kernel_libraries += static_library('tiles_' + name, set[2], c_args: [arguments, tile_arguments],
+                                     dependencies: engine_plan)
 endforeach
 
 engine_cpu = declare_dependency(

@@ -13,6 +13,7 @@ enum {
 static struct bh_tile tile_at(const struct bh_tiling *tiling, size_t panel, size_t token)
 {
     return (struct bh_tile){
+        .form = tiling->multiplier->form,
         .panels = tiling->panels + panel,
         .inputs = tiling->inputs + token,
         .unpacked = tiling->unpacked,
@@ -88,6 +89,7 @@ static void run_chunks(const struct bh_tiling *tiling, struct division division)
     size_t block_bytes = multiplier->weight_block_bytes;
     size_t blocks = tiling->columns / multiplier->block_size;
     size_t cached_bytes = BH_MAX(block_bytes, multiplier->block_size * BH_PANEL_ROWS);
+    cached_bytes = BH_MAX(cached_bytes, multiplier->unpacked_block_bytes);
     size_t chunk_count = bh_divide_up(blocks, BH_UNPACKED_BYTES / cached_bytes);
     size_t chunk = bh_divide_up(blocks, chunk_count);
 

@@ -16,7 +16,8 @@ build_needs=(
 test_needs=(python3-venv=python:ensurepip openssl=command:openssl)
 # Their tests report a skip without them. Ubuntu has Chromium only as a snap.
 optional_needs=(curl=command:curl dpkg-dev=command:dpkg-shlibdeps groff-base=command:groff
-    haproxy=/usr/sbin/haproxy zsh=command:zsh fish=command:fish)
+    haproxy=/usr/sbin/haproxy zsh=command:zsh fish=command:fish
+    libsimde-dev=/usr/include/simde/x86/avx512/dpbusd.h)
 browser_needs=(chromium=command:chromium)
 
 say() {

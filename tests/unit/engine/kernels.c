@@ -210,6 +210,17 @@ static void an_input_that_is_not_a_number_reaches_every_output(void **state)
     } while (next_type(&type));
 }
 
+static void packing_keeps_a_matrix_near_its_stored_size(void **state)
+{
+    (void)state;
+    for (enum bh_type type = BH_TYPE_F16; next_type(&type);) {
+        size_t block = bh_type_info(type)->block_size;
+        size_t packed = bh_panel_bytes(type, block);
+        assert_true(packed * 100 <= BH_PANEL_ROWS * bh_type_bytes(type, block) * 104);
+        assert_int_equal(packed % 16, 0);
+    }
+}
+
 static void a_packed_row_reads_back_as_stored(void **state)
 {
     (void)state;
@@ -367,13 +378,14 @@ static void halves_round_to_nearest_even(void **state)
     }
 }
 
-int main(void)
+static int check_table(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_teardown(products_are_exact_and_the_same_for_any_number_of_tokens,
                                   unmap_all),
         cmocka_unit_test_teardown(extreme_codes_do_not_overflow, unmap_all),
         cmocka_unit_test_teardown(an_input_that_is_not_a_number_reaches_every_output, unmap_all),
+        cmocka_unit_test(packing_keeps_a_matrix_near_its_stored_size),
         cmocka_unit_test_teardown(a_packed_row_reads_back_as_stored, unmap_all),
         cmocka_unit_test_teardown(page_products_are_right_and_the_same_for_any_number_of_queries,
                                   unmap_all),
@@ -381,10 +393,43 @@ int main(void)
         cmocka_unit_test(activations_stay_finite_and_keep_nan),
         cmocka_unit_test(halves_round_to_nearest_even),
     };
+    return cmocka_run_group_tests_name(kernels.name, tests, seed_randomness, NULL);
+}
+
+#if defined(EMULATES_X86)
+bh_fill_kernels bh_fill_quantized_emulated_avx_vnni, bh_fill_quantized_emulated_avx512,
+    bh_fill_float_tiles_emulated_avx512;
+
+static int check_emulated_tables(void)
+{
+    if (!bh_kernels_fill(&kernels, BH_AVX2))
+        return 0;
+    kernels.name = "AVX-VNNI, emulated";
+    bh_fill_quantized_emulated_avx_vnni(&kernels);
+    int failed = check_table();
+    kernels.name = "AVX-512 VNNI, emulated";
+    bh_fill_quantized_emulated_avx512(&kernels);
+    bh_fill_float_tiles_emulated_avx512(&kernels);
+    return failed + check_table();
+}
+#endif
+
+/* With an argument, checks the best table alone, which must have that name. */
+int main(int argc, char **argv)
+{
     int failed = 0;
-    for (int set = 0; set < BH_INSTRUCTION_SETS; set++)
-        if (bh_kernels_fill(&kernels, set))
-            failed += cmocka_run_group_tests_name(kernels.name, tests, seed_randomness, NULL);
+    if (argc > 1) {
+        bh_kernels_fill_best(&kernels);
+        printf("This CPU gets %s kernels, and should get %s\n", kernels.name, argv[1]);
+        failed = strcmp(kernels.name, argv[1]) != 0 || check_table();
+    } else {
+        for (int set = 0; set < BH_INSTRUCTION_SETS; set++)
+            if (bh_kernels_fill(&kernels, set))
+                failed += check_table();
+#if defined(EMULATES_X86)
+        failed += check_emulated_tables();
+#endif
+    }
     free(mappings.items);
     return failed;
 }
