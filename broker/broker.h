@@ -50,6 +50,8 @@ struct bh_request {
 
     struct bh_buffer name, client, prefix, body, record;
     int32_t priority;
+    bool whole; /* as its envelope said */
+    bool was_sent;
     double deadline;
     double arrived_at;
     double last_token_at; /* 0 before the first */
@@ -260,10 +262,12 @@ struct bh_broker {
     void *context;
     void *client_socket;
     void *worker_socket;
+    void *admission_socket;   /* NULL without TCP */
     bool has_drained_workers; /* and sent nothing since, so that socket's descriptor tells all */
     char *worker_endpoint;
     struct bh_socket_file socket_file;
     int port;
+    int tcp_port; /* of the native protocol, or 0 */
     int signals;
     int threads;
     struct bh_topology topology;

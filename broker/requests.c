@@ -90,6 +90,7 @@ void bh_request_open(struct bh_broker *broker, struct bh_peer *peer,
         .peer = peer,
         .priority = envelope->priority,
         .arrived_at = broker->now,
+        .whole = envelope->whole,
         .deadline = envelope->deadline_ms ? broker->now + envelope->deadline_ms / 1e3 : INFINITY,
         .credits = envelope->credits ? BH_MIN(envelope->credits, BH_WIRE_MOST_CREDITS)
                                      : BH_WIRE_MOST_CREDITS,
@@ -211,6 +212,7 @@ void bh_request_send(struct bh_broker *broker, struct bh_request *request)
         .name = bh_buffer_slice(&request->name),
         .client = bh_buffer_slice(&request->client),
         .priority = request->priority,
+        .whole = request->whole,
         .credits = request->granted,
         .suspect = request->standing.suspect,
         .suspect_until = request->standing.suspect_until,
@@ -218,6 +220,9 @@ void bh_request_send(struct bh_broker *broker, struct bh_request *request)
     };
     bh_worker_send(broker, request->worker, &envelope, bh_buffer_slice(&request->body),
                    bh_buffer_slice(&request->record));
+    /* Once it has lost a worker, each step's progress must count, however soon the next one dies.
+     */
+    request->whole = false;
 }
 
 static bool is_in_time(const struct bh_broker *broker, const struct bh_request *request,

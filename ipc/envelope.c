@@ -68,6 +68,7 @@ static const struct key keys[] = {
     {"prefix", BYTES, MEMBER(prefix)},
     {"priority", INT32, MEMBER(priority)},
     {"deadline_ms", UINT32, MEMBER(deadline_ms)},
+    {"whole", FLAG, MEMBER(whole)},
     {"suspect", FLAG, MEMBER(suspect)},
     {"suspect_until", UINT64, MEMBER(suspect_until)},
     {"code", CODE, MEMBER(error.code)},
@@ -127,19 +128,24 @@ static void encode_value(msgpack_packer *packer, enum kind kind, const void *mem
     }
 }
 
-void bh_envelope_encode(const struct bh_envelope *envelope, struct bh_buffer *bytes)
+void bh_envelope_pack(const struct bh_envelope *envelope, msgpack_packer *packer)
 {
     size_t count = 0;
     for (size_t at = 0; at < BH_COUNT(keys); at++)
         count += is_present(&keys[at], envelope);
-    msgpack_packer packer = bh_packer(bytes);
-    msgpack_pack_map(&packer, count);
+    msgpack_pack_map(packer, count);
     for (const struct key *key = keys; key < keys + BH_COUNT(keys); key++) {
         if (!is_present(key, envelope))
             continue;
-        bh_pack_text(&packer, bh_slice_of(key->name));
-        encode_value(&packer, key->kind, (const char *)envelope + key->offset);
+        bh_pack_text(packer, bh_slice_of(key->name));
+        encode_value(packer, key->kind, (const char *)envelope + key->offset);
     }
+}
+
+void bh_envelope_encode(const struct bh_envelope *envelope, struct bh_buffer *bytes)
+{
+    msgpack_packer packer = bh_packer(bytes);
+    bh_envelope_pack(envelope, &packer);
 }
 
 /* Keeps what fits and is UTF-8, as an error's strings promise. */

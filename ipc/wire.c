@@ -139,6 +139,16 @@ void *bh_wire_dealer(void *context, struct bh_error *error)
     return socket;
 }
 
+void bh_wire_prepare_tcp(void *socket, bool is_ipv6)
+{
+    const int options[][2] = {
+        {ZMQ_IPV6, is_ipv6},           {ZMQ_TCP_KEEPALIVE, 1},     {ZMQ_TCP_KEEPALIVE_IDLE, 30},
+        {ZMQ_TCP_KEEPALIVE_INTVL, 10}, {ZMQ_TCP_KEEPALIVE_CNT, 3},
+    };
+    for (size_t at = 0; at < BH_COUNT(options); at++)
+        zmq_setsockopt(socket, options[at][0], &options[at][1], sizeof options[at][1]);
+}
+
 void *bh_wire_connect_as(void *context, const char *endpoint, const char *routing_id,
                          struct bh_error *error)
 {

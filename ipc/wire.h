@@ -44,6 +44,7 @@ struct bh_envelope {
     struct bh_slice prefix; /* chained hashes of its messages, 8 bytes each */
     int32_t priority;
     uint32_t deadline_ms;
+    bool whole; /* nobody waits for single events, so they may be gathered into fewer outputs */
     /* Bytes of output bodies. In a request to a worker it may be zero or less: wait for more. */
     int64_t credits;
     /* To a worker: keep this request out of any step, and any intake, with another, until its
@@ -58,6 +59,8 @@ struct bh_envelope {
     struct bh_error error;
 };
 
+struct msgpack_packer;
+void bh_envelope_pack(const struct bh_envelope *envelope, struct msgpack_packer *packer);
 void bh_envelope_encode(const struct bh_envelope *envelope, struct bh_buffer *bytes);
 /* Safe on any bytes. On failure envelope->error says why, and the id may be set. */
 BH_MUST_USE bool bh_envelope_decode(struct bh_slice bytes, struct bh_envelope *envelope);
@@ -101,6 +104,8 @@ int bh_wire_descriptor(void *socket);
  * since a new broker would know nothing of its requests. After zmq_close(), zmq_ctx_term() waits
  * up to a second for unsent messages. */
 BH_MUST_USE void *bh_wire_dealer(void *context, struct bh_error *error);
-/* Such a socket, connected to `endpoint`. A worker gives its routing id; others give NULL. */
+/* Before a socket listens or connects on TCP: has the kernel notice a peer that is cut off. */
+void bh_wire_prepare_tcp(void *socket, bool is_ipv6);
+/* A DEALER as above, connected to `endpoint`. A worker gives its routing id; others give NULL. */
 BH_MUST_USE void *bh_wire_connect_as(void *context, const char *endpoint, const char *routing_id,
                                      struct bh_error *error);

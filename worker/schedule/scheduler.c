@@ -3,6 +3,8 @@
 #include "base/clock.h"
 #include "worker/schedule/state.h"
 
+static const double gathering_seconds = 0.5; /* for a request that is wanted whole */
+
 static void report_progress(void *context)
 {
     struct bh_status *status = context;
@@ -173,12 +175,28 @@ static uint64_t count_reply_tokens(const struct bh_open_request *request)
     return count;
 }
 
+/* On a small model, a message for each request and step costs as much as the step. */
+static bool is_gathering(struct bh_open_request *request)
+{
+    if (request->gathers_until == 0 || request->closed)
+        return false;
+    double now = bh_now();
+    if (now >= request->gathers_until) {
+        request->gathers_until = now + gathering_seconds;
+        return false;
+    }
+    for (uint32_t index = request->task_count; index-- > 0;)
+        if (!request->tasks[index].choice->finished)
+            return true;
+    return false;
+}
+
 void bh_open_request_flush(struct bh_scheduler *scheduler, struct bh_open_request *request,
                            uint64_t work)
 {
     struct bh_envelope envelope = {.type = BH_MESSAGE_OUTPUT, .id = request->id, .work_done = work};
     request->output_held = false;
-    if (request->closed ||
+    if (request->closed || is_gathering(request) ||
         !bh_job_take_output(request->job, &scheduler->body, &scheduler->record, &envelope.last))
         return;
     uint64_t reply_tokens = count_reply_tokens(request);
@@ -216,6 +234,7 @@ void bh_scheduler_open(struct bh_scheduler *scheduler, const struct bh_envelope 
         .arrival = ++scheduler->clock,
         .priority = envelope->priority,
         .credits = envelope->credits,
+        .gathers_until = envelope->whole ? bh_now() + gathering_seconds : 0,
         .suspect = envelope->suspect,
         .suspect_until = envelope->suspect_until,
         .work_done = envelope->work_done,

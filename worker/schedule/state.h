@@ -57,10 +57,11 @@ struct bh_open_request {
     struct bh_task *tasks;
     uint32_t task_count;
     uint32_t waiting;
-    uint32_t next_task; /* for an encoder: all before it have ended, or are in the step */
-    bool output_held;   /* since intake, for lack of credits */
-    bool closed;        /* nothing more is sent; it is freed between steps */
-    uint64_t last_step; /* that it was in */
+    uint32_t next_task;   /* for an encoder: all before it have ended, or are in the step */
+    bool output_held;     /* since intake, for lack of credits */
+    double gathers_until; /* a time before which only a last output is sent; or 0 */
+    bool closed;          /* nothing more is sent; it is freed between steps */
+    uint64_t last_step;   /* that it was in */
     uint32_t status_row;
 };
 
