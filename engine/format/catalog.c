@@ -172,6 +172,12 @@ const struct bh_tensor *bh_source_tensor(const struct bh_source *source, const c
     return found ? *found : NULL;
 }
 
+const struct bh_meta *bh_source_metadata(const struct bh_source *source, size_t *count)
+{
+    *count = source->metadata.count;
+    return source->metadata.items;
+}
+
 const struct bh_tensor *bh_source_tensors(const struct bh_source *source, size_t *count)
 {
     *count = source->tensors.count;

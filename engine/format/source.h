@@ -69,6 +69,7 @@ void bh_source_identity(const struct bh_source *source, uint64_t identity[2]);
 const struct bh_meta *bh_source_meta(const struct bh_source *source, const char *key);
 const struct bh_tensor *bh_source_tensor(const struct bh_source *source, const char *name);
 const struct bh_tensor *bh_source_tensors(const struct bh_source *source, size_t *count);
+const struct bh_meta *bh_source_metadata(const struct bh_source *source, size_t *count);
 
 /* Scalars. A missing key leaves *value as it is; a value of another kind is an error. */
 BH_MUST_USE bool bh_source_integer(const struct bh_source *source, const char *key, int64_t *value,

@@ -13,6 +13,9 @@ enum bh_pooling {
     BH_POOLING_RANK, /* a score for a pair of texts */
 };
 
+/* As --pooling spells them. */
+static const char *const bh_pooling_names[] = {"", "none", "mean", "cls", "last", "rank"};
+
 struct bh_embedding_facts {
     /* Of a vector, which is not normalized; 0 if the model gives none. With BH_POOLING_RANK, a
      * vector's first element is the score. */

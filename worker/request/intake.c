@@ -7,8 +7,6 @@
 #include "base/log.h"
 #include "worker/request/fields.h"
 
-const char *const bh_pooling_names[] = {"", "none", "mean", "cls", "last", "rank"};
-
 /* The GGUF specification's keys. */
 static const struct {
     const char *key;

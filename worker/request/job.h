@@ -18,9 +18,6 @@
 #include "engine/image/picture.h"
 #include "engine/text/tokenizer.h"
 
-/* As --pooling spells them, by enum bh_pooling. */
-extern const char *const bh_pooling_names[BH_POOLING_RANK + 1];
-
 /* The model's tokenizer, template and defaults. */
 struct bh_intake;
 struct bh_job;
