@@ -37,6 +37,7 @@ subdir('broker')
 subdir('worker')
 subdir('probe')
 subdir('tools')
+subdir('examples')
 
 # The programs lie side by side in the build folder, as they do when installed.
 built = {}

@@ -36,6 +36,7 @@ MAY_USE: dict[str, tuple[str, ...]] = {
     "engine/vulkan": ("engine/plan",),
     "tools": ("ipc", "engine", "tools/gateway"),
     "tools/gateway": ("ipc",),
+    "examples": (),
     "tests": ("broker", "probe", "tools", "engine/cuda", "engine/vulkan"),
 }
 

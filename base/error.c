@@ -22,6 +22,7 @@ static const char *const code_names[BH_ERROR_CODE_COUNT] = {
     [BH_ERROR_CRASHED] = "crashed",
     [BH_ERROR_MEMORY] = "memory",
     [BH_ERROR_SYSTEM] = "system",
+    [BH_ERROR_DENIED] = "denied",
 };
 
 static void mask_invalid_bytes(char *text)

@@ -21,6 +21,7 @@ enum bh_error_code {
     BH_ERROR_CRASHED,     /* the request keeps killing workers */
     BH_ERROR_MEMORY,
     BH_ERROR_SYSTEM, /* the operating system, a device or the network failed */
+    BH_ERROR_DENIED, /* this client may not do that */
     BH_ERROR_CODE_COUNT,
 };
 

@@ -28,6 +28,10 @@ struct key {
 
 static const struct key broker_keys[] = {
     {BROKER(socket), TEXT},
+    {BROKER(socket_group), TEXT},
+    {BROKER(tcp), TEXT},
+    {BROKER(tcp_key_file), TEXT},
+    {BROKER(tcp_allowed_keys), TEXTS},
     {BROKER(host), TEXT},
     {BROKER(port), INTEGER, 8080, -1, 65535},
     {BROKER(log_level), INTEGER, BH_LOG_INFO, BH_LOG_ERROR, BH_LOG_DEBUG},

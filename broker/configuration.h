@@ -29,7 +29,11 @@ struct bh_configuration {
     json_t *gateway;
     json_t *models;
 
-    const char *socket; /* NULL: the default for the port */
+    const char *socket;       /* NULL: the default for the port */
+    const char *socket_group; /* NULL: none */
+    const char *tcp;          /* HOST:PORT of the native protocol, or NULL */
+    const char *tcp_key_file;
+    json_t *tcp_allowed_keys; /* strings */
     const char *host;
     int64_t port;
     int64_t log_level;

@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <grp.h>
 #include <inttypes.h>
 #include <libgen.h>
 #include <netdb.h>
@@ -19,13 +20,17 @@
 #include <zmq.h>
 
 #include "base/memory.h"
+#include "ipc/keys.h"
 #include "ipc/socket_path.h"
+#include "ipc/wire.h"
 
 enum {
     BACKLOG = 4096,
     SOCKET_FLAGS = SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK,
     QUEUED_MESSAGES = 1000, /* for each client; the broker keeps, and counts, any beyond */
 };
+
+static const gid_t no_group = (gid_t)-1;
 
 static int listen_on(const struct addrinfo *address)
 {
@@ -73,7 +78,8 @@ static int port_of(int descriptor)
     return ntohs(address.any.sa_family == AF_INET ? address.four.sin_port : address.six.sin6_port);
 }
 
-int bh_listen_http(const char *host, int *port, struct bh_error *error)
+static int listen_on_host(const char *host, int *port, const char *host_flag, const char *port_flag,
+                          struct bh_error *error)
 {
     char name[NI_MAXHOST];
     char service[16];
@@ -87,8 +93,8 @@ int bh_listen_http(const char *host, int *port, struct bh_error *error)
     int failure = getaddrinfo(name, service, &hints, &addresses);
     if (failure) {
         bh_fail(error, BH_ERROR_INVALID,
-                "cannot resolve --host %s (%s); give an address of this machine, such as 127.0.0.1",
-                host, gai_strerror(failure));
+                "cannot resolve %s %s (%s); give an address of this machine, such as 127.0.0.1",
+                host_flag, host, gai_strerror(failure));
         return -1;
     }
     int descriptor = listen_on_any(addresses);
@@ -96,20 +102,37 @@ int bh_listen_http(const char *host, int *port, struct bh_error *error)
         *port = port_of(descriptor);
     else if (errno == EADDRINUSE)
         bh_fail(error, BH_ERROR_SYSTEM,
-                "port %d of %s is in use; stop the program that has it, or give another --port",
-                *port, host);
+                "port %d of %s is in use; stop the program that has it, or give another %s", *port,
+                host, port_flag);
     else
         bh_fail(error, BH_ERROR_SYSTEM,
-                "cannot listen on port %d of %s (%s); give another --host or --port", *port, host,
-                strerror(errno));
+                "cannot listen on port %d of %s (%s); give another address or %s", *port, host,
+                strerror(errno), port_flag);
     freeaddrinfo(addresses);
     return descriptor;
 }
 
-static int open_folder(const char *folder, bool must_be_private, struct bh_error *error)
+int bh_listen_http(const char *host, int *port, struct bh_error *error)
+{
+    return listen_on_host(host, port, "--host", "--port", error);
+}
+
+/* The group may pass through a folder that we make. One that exists is left as it is. */
+static bool make_folder(const char *folder, gid_t group)
+{
+    if (mkdir(folder, 0700) != 0)
+        return errno == EEXIST;
+    if (group == no_group || (chown(folder, (uid_t)-1, group) == 0 && chmod(folder, 0710) == 0))
+        return true;
+    rmdir(folder);
+    return false;
+}
+
+static int open_folder(const char *folder, bool must_be_private, gid_t group,
+                       struct bh_error *error)
 {
     int flags = O_RDONLY | O_DIRECTORY | O_CLOEXEC | (must_be_private ? O_NOFOLLOW : 0);
-    int descriptor = mkdir(folder, 0700) == 0 || errno == EEXIST ? open(folder, flags) : -1;
+    int descriptor = make_folder(folder, group) ? open(folder, flags) : -1;
     if (descriptor < 0) {
         bh_fail(error, BH_ERROR_SYSTEM,
                 "cannot use %s as the socket's folder (%s); give another --socket", folder,
@@ -142,19 +165,20 @@ static bool clear_path(const char *path, struct bh_error *error)
     return unlink(path) == 0 || bh_fail_errno(error, "cannot remove the old socket %s", path);
 }
 
-static int bind_path(struct bh_socket_file *file, struct bh_error *error)
+static int bind_path(struct bh_socket_file *file, gid_t group, struct bh_error *error)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     memcpy(address.sun_path, file->path, strlen(file->path));
     if (!clear_path(file->path, error))
         return -1;
 
-    /* Nobody can connect before listen(), and by then the mode admits the owner alone. */
+    /* Nobody can connect before listen(), and by then the mode admits only whom it should. */
     struct stat status;
     int descriptor = socket(AF_UNIX, SOCKET_FLAGS, 0);
     if (descriptor >= 0 && bind(descriptor, (struct sockaddr *)&address, sizeof address) == 0 &&
-        chmod(file->path, 0600) == 0 && lstat(file->path, &status) == 0 &&
-        listen(descriptor, BACKLOG) == 0) {
+        (group == no_group || lchown(file->path, (uid_t)-1, group) == 0) &&
+        chmod(file->path, group == no_group ? 0600 : 0660) == 0 &&
+        lstat(file->path, &status) == 0 && listen(descriptor, BACKLOG) == 0) {
         file->device = status.st_dev;
         file->inode = status.st_ino;
         return descriptor;
@@ -166,7 +190,26 @@ static int bind_path(struct bh_socket_file *file, struct bh_error *error)
     return -1;
 }
 
-static int listen_on_path(struct bh_socket_file *file, bool is_default, struct bh_error *error)
+static bool find_group(const char *name, const char *path, gid_t *group, struct bh_error *error)
+{
+    if (bh_socket_path_is_in_default_folder(path))
+        return bh_fail(error, BH_ERROR_INVALID,
+                       "a group cannot reach %s, whose folder is private; give --socket-group a "
+                       "--socket such as /run/bulkhead/native.sock",
+                       path);
+    const struct group *entry = getgrnam(name);
+    char *end = NULL;
+    unsigned long number = entry ? entry->gr_gid : strtoul(name, &end, 10);
+    if (!entry && (end == name || *end || number >= no_group))
+        return bh_fail(error, BH_ERROR_INVALID,
+                       "--socket-group: there is no group %s; `id` lists yours", name);
+    *group = (gid_t)number;
+    return geteuid() == 0 || *group == getegid() || group_member(*group) ||
+           bh_fail(error, BH_ERROR_INVALID,
+                   "--socket-group: the server's user is not in the group %s; add it", name);
+}
+
+static int listen_on_path(struct bh_socket_file *file, gid_t group, struct bh_error *error)
 {
     size_t most = sizeof((struct sockaddr_un){0}.sun_path) - 1;
     if (!file->path[0] || strlen(file->path) > most) {
@@ -182,12 +225,13 @@ static int listen_on_path(struct bh_socket_file *file, bool is_default, struct b
         return -1;
     }
     char *copy = bh_duplicate(file->path);
-    int folder = open_folder(dirname(copy), is_default, error);
+    int folder =
+        open_folder(dirname(copy), bh_socket_path_is_in_default_folder(file->path), group, error);
     free(copy);
     if (folder < 0)
         return -1;
     bh_socket_path_lock_folder(folder); /* whoever keeps it longer is none of ours */
-    int descriptor = bind_path(file, error);
+    int descriptor = bind_path(file, group, error);
     close(folder);
     return descriptor;
 }
@@ -221,10 +265,13 @@ static void *fail_router(void *router, const char *endpoint, struct bh_error *er
     return NULL;
 }
 
-void *bh_listen_clients(void *context, struct bh_socket_file *file, bool is_default,
+void *bh_listen_clients(void *context, struct bh_socket_file *file, const char *group,
                         struct bh_error *error)
 {
-    int descriptor = listen_on_path(file, is_default, error);
+    gid_t group_id = no_group;
+    if (group && !find_group(group, file->path, &group_id, error))
+        return NULL;
+    int descriptor = listen_on_path(file, group_id, error);
     if (descriptor < 0)
         return NULL;
     char *endpoint = bh_format("ipc://%s", file->path);
@@ -269,6 +316,53 @@ char *bh_listen_gateway(void *clients, struct bh_error *error)
         fail_router(NULL, endpoint, error);
     free(endpoint);
     return name;
+}
+
+/* A stranger can send frames before the handshake ends, so their limit is tighter here. */
+static bool require_curve(void *clients, const struct bh_configuration *configuration,
+                          struct bh_error *error)
+{
+    static const char domain[] = "bulkhead";
+    int64_t most_frame_bytes = 2 * configuration->max_request_bytes + BH_WIRE_MOST_ENVELOPE_BYTES;
+    struct bh_key key;
+    if (!configuration->tcp_key_file || !configuration->tcp_allowed_keys)
+        return bh_fail(
+            error, BH_ERROR_INVALID,
+            "--tcp needs --tcp-key and --tcp-allowed-keys; `bulkhead keygen` makes keys");
+    if (!bh_key_read(configuration->tcp_key_file, BH_KEY_SECRET, &key, error))
+        return bh_error_prefix(error, "--tcp-key");
+    return (zmq_setsockopt(clients, ZMQ_CURVE_SECRETKEY, &key, sizeof key) == 0 &&
+            set_option(clients, ZMQ_CURVE_SERVER, 1) &&
+            zmq_setsockopt(clients, ZMQ_ZAP_DOMAIN, domain, strlen(domain)) == 0 &&
+            zmq_setsockopt(clients, ZMQ_MAXMSGSIZE, &most_frame_bytes, sizeof(int64_t)) == 0) ||
+           bh_fail(error, BH_ERROR_UNSUPPORTED, "--tcp needs CURVE, which this libzmq lacks");
+}
+
+bool bh_listen_tcp(void *clients, const struct bh_configuration *configuration, int *port,
+                   struct bh_error *error)
+{
+    const char *address = configuration->tcp;
+    const char *colon = strrchr(address, ':');
+    char *end = NULL;
+    unsigned long number = colon ? strtoul(colon + 1, &end, 10) : 0;
+    if (!colon || colon == address || end == colon + 1 || *end || number > UINT16_MAX)
+        return bh_fail(error, BH_ERROR_INVALID,
+                       "--tcp: expected HOST:PORT, such as 0.0.0.0:8081, found %s", address);
+    if (!require_curve(clients, configuration, error))
+        return false;
+    *port = (int)number;
+    char *host = bh_format("%.*s", (int)(colon - address), address);
+    int descriptor = listen_on_host(host, port, "--tcp", "--tcp", error);
+    free(host);
+    if (descriptor < 0)
+        return false;
+    /* With a descriptor, the endpoint is only a name. */
+    bh_wire_prepare_tcp(clients, false);
+    if (set_option(clients, ZMQ_USE_FD, descriptor) && zmq_bind(clients, "tcp://127.0.0.1:1") == 0)
+        return true;
+    fail_router(NULL, address, error);
+    close(descriptor);
+    return false;
 }
 
 void *bh_listen_workers(void *context, char **endpoint, struct bh_error *error)

@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
-#include "base/error.h"
+#include "broker/configuration.h"
 
 /* A TCP socket for the gateway, or -1. A *port of 0 becomes the one that was given. */
 BH_MUST_USE int bh_listen_http(const char *host, int *port, struct bh_error *error);
@@ -16,15 +16,18 @@ struct bh_socket_file {
     ino_t inode;
 };
 
-/* The ROUTER for clients, which only the owner can reach. It takes the place of a socket that a
- * dead broker left at file->path, and of nothing else. `is_default` says that the folder is ours
- * alone, and must be private. */
-BH_MUST_USE void *bh_listen_clients(void *context, struct bh_socket_file *file, bool is_default,
+/* The ROUTER for clients, which only the owner can reach, and `group` unless that is NULL. It takes
+ * the place of a socket that a dead broker left at file->path, and of nothing else. */
+BH_MUST_USE void *bh_listen_clients(void *context, struct bh_socket_file *file, const char *group,
                                     struct bh_error *error);
 void bh_socket_file_remove(const struct bh_socket_file *file);
 
 /* Gives the clients' ROUTER a second name, which needs no file. Release it with free(). */
 BH_MUST_USE char *bh_listen_gateway(void *clients, struct bh_error *error);
+
+/* Gives it a TCP address too. This comes last, since CURVE then holds for every further name. */
+BH_MUST_USE bool bh_listen_tcp(void *clients, const struct bh_configuration *configuration,
+                               int *port, struct bh_error *error);
 
 /* The ROUTER for workers. Release *endpoint with free(). */
 BH_MUST_USE void *bh_listen_workers(void *context, char **endpoint, struct bh_error *error);

@@ -15,6 +15,7 @@
 #include "base/check.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "broker/admission.h"
 #include "broker/broker.h"
 
 enum {
@@ -26,6 +27,7 @@ enum {
     SIGNALS,
     WORKERS,
     CLIENTS,
+    ADMISSION,
     WAIT_COUNT,
 };
 
@@ -130,6 +132,9 @@ static void log_address(const struct bh_broker *broker)
         bh_log(BH_LOG_INFO, "listening on %s://%s%s%s:%d and %s", has_tls ? "https" : "http",
                needs_brackets ? "[" : "", host, needs_brackets ? "]" : "", broker->port,
                broker->socket_file.path);
+    if (broker->tcp_port)
+        bh_log(BH_LOG_INFO, "the native protocol is on TCP port %d too, for the allowed keys",
+               broker->tcp_port);
 }
 
 static void advance_start(struct bh_broker *broker)
@@ -193,12 +198,15 @@ static void wait_for_events(struct bh_broker *broker, struct pollfd waits[WAIT_C
 {
     bool has_output = !broker->has_drained_workers && bh_wire_readable(broker->worker_socket);
     bool has_request = bh_wire_readable(broker->client_socket);
-    double left = has_output || has_request ? 0 : ceil((broker->wake_at - bh_now()) * 1e3);
+    bool has_question = broker->admission_socket && bh_wire_readable(broker->admission_socket);
+    double left =
+        has_output || has_request || has_question ? 0 : ceil((broker->wake_at - bh_now()) * 1e3);
     int timeout = isinf(left) ? -1 : (int)fmin(fmax(left, 0), INT32_MAX);
     if (poll(waits, WAIT_COUNT, timeout) < 0)
         waits[SIGNALS].revents = POLLIN;
     waits[WORKERS].revents |= has_output;
     waits[CLIENTS].revents |= has_request;
+    waits[ADMISSION].revents |= has_question;
 }
 
 void bh_broker_run(struct bh_broker *broker)
@@ -207,6 +215,8 @@ void bh_broker_run(struct bh_broker *broker)
         [SIGNALS] = {broker->signals, POLLIN},
         [WORKERS] = {bh_wire_descriptor(broker->worker_socket), POLLIN},
         [CLIENTS] = {bh_wire_descriptor(broker->client_socket), POLLIN},
+        [ADMISSION] = {broker->admission_socket ? bh_wire_descriptor(broker->admission_socket) : -1,
+                       POLLIN},
     };
     for (advance(broker); broker->phase != BH_PHASE_DONE; advance(broker)) {
         wait_for_events(broker, waits);
@@ -220,6 +230,8 @@ void bh_broker_run(struct bh_broker *broker)
             take_signals(broker);
         if (waits[CLIENTS].revents)
             take_messages(broker, broker->client_socket, bh_peers_take_message);
+        if (waits[ADMISSION].revents)
+            bh_admission_answer(broker->admission_socket, &broker->configuration);
     }
 
     int linger = LINGER_MS;

@@ -9,6 +9,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/machine.h"
+#include "broker/admission.h"
 #include "broker/broker.h"
 #include "broker/spawn.h"
 #include "ipc/client.h"
@@ -38,6 +39,13 @@ static bool open_signals(struct bh_broker *broker, struct bh_error *error)
     return broker->signals >= 0 || bh_fail_errno(error, "cannot watch signals");
 }
 
+static bool open_tcp(struct bh_broker *broker, struct bh_error *error)
+{
+    broker->admission_socket = bh_admission_open(broker->context, error);
+    return broker->admission_socket &&
+           bh_listen_tcp(broker->client_socket, &broker->configuration, &broker->tcp_port, error);
+}
+
 static bool open_sockets(struct bh_broker *broker, struct bh_error *error)
 {
     const struct bh_configuration *configuration = &broker->configuration;
@@ -51,18 +59,16 @@ static bool open_sockets(struct bh_broker *broker, struct bh_error *error)
     if (!broker->context)
         return bh_fail_errno(error, "cannot start ZeroMQ");
 
-    char *usual = bh_client_default_socket(broker->port < 0 ? 0 : broker->port);
-    const char *path = configuration->socket ? configuration->socket : usual;
-    bool is_in_usual_folder = strncmp(path, usual, (size_t)(strrchr(usual, '/') - usual) + 1) == 0;
-    broker->socket_file.path = bh_duplicate(path);
-    free(usual);
-    broker->client_socket =
-        bh_listen_clients(broker->context, &broker->socket_file, is_in_usual_folder, error);
+    broker->socket_file.path = configuration->socket
+                                   ? bh_duplicate(configuration->socket)
+                                   : bh_client_default_socket(broker->port < 0 ? 0 : broker->port);
+    broker->client_socket = bh_listen_clients(broker->context, &broker->socket_file,
+                                              configuration->socket_group, error);
     if (broker->client_socket)
         broker->gateway.socket = bh_listen_gateway(broker->client_socket, error);
     if (broker->gateway.socket)
         broker->worker_socket = bh_listen_workers(broker->context, &broker->worker_endpoint, error);
-    return broker->worker_socket;
+    return broker->worker_socket && (!configuration->tcp || open_tcp(broker, error));
 }
 
 static void load_models(struct bh_broker *broker)
@@ -113,6 +119,8 @@ static void release(struct bh_broker *broker)
         zmq_close(broker->client_socket);
     if (broker->worker_socket)
         zmq_close(broker->worker_socket);
+    if (broker->admission_socket)
+        zmq_close(broker->admission_socket);
     while (broker->context && zmq_ctx_term(broker->context) != 0 && errno == EINTR)
         continue;
 

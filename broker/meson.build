@@ -1,7 +1,7 @@
 broker_library = static_library(
   'broker',
   'blame.c', 'budget.c', 'configuration.c', 'gateway.c', 'index.c', 'listen.c', 'loop.c',
-  'layout.c', 'probe.c',
+  'admission.c', 'layout.c', 'probe.c',
   'models.c', 'peers.c', 'queue.c', 'recovery.c', 'regions.c', 'reload.c', 'requests.c',
   'routing.c', 'spawn.c', 'status.c', 'watchdog.c', 'workers.c',
   'ledger.c', 'notify.c',

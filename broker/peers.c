@@ -1,5 +1,6 @@
 /* Clients' connections: what they send, and delivery to them in order and without loss. */
 #include "base/check.h"
+#include "broker/admission.h"
 #include "broker/broker.h"
 #include "ipc/body.h"
 
@@ -142,7 +143,8 @@ void bh_peers_take_message(struct bh_broker *broker, const struct bh_message *me
         return;
     } else if (is_malformed) {
         refuse(broker, peer, envelope->id, &envelope->error);
-    } else if (!check_opening(envelope, request, &error)) {
+    } else if (!check_opening(envelope, request, &error) ||
+               !bh_admission_check(&broker->configuration, message, &error)) {
         refuse(broker, peer, envelope->id, &error);
     } else if (envelope->type == BH_MESSAGE_REQUEST) {
         bh_request_open(broker, peer, message);

@@ -142,7 +142,8 @@ static void note_action(struct bh_broker *broker, const struct bh_model *model, 
 /* A new gateway would end the old one's connections, so what it was given stays as it is. */
 static void keep_fixed_parts(struct bh_broker *broker, json_t *source)
 {
-    static const char *const fixed[] = {"socket", "host", "port", "exit_with_parent"};
+    static const char *const fixed[] = {"socket", "socket_group",    "tcp", "tcp_key_file", "host",
+                                        "port",   "exit_with_parent"};
     json_t *old = json_object_get(broker->configuration.source, "broker");
     json_t *new = json_object_get(source, "broker");
     json_t *notes = json_object_get(broker->reload.answer, "notes");

@@ -212,7 +212,8 @@ void bh_request_send(struct bh_broker *broker, struct bh_request *request)
         .name = bh_buffer_slice(&request->name),
         .client = bh_buffer_slice(&request->client),
         .priority = request->priority,
-        .whole = request->whole,
+        /* Once it has lost a worker, each step must count, however soon the next one dies. */
+        .whole = request->whole && !request->was_sent,
         .credits = request->granted,
         .suspect = request->standing.suspect,
         .suspect_until = request->standing.suspect_until,
@@ -220,9 +221,7 @@ void bh_request_send(struct bh_broker *broker, struct bh_request *request)
     };
     bh_worker_send(broker, request->worker, &envelope, bh_buffer_slice(&request->body),
                    bh_buffer_slice(&request->record));
-    /* Once it has lost a worker, each step's progress must count, however soon the next one dies.
-     */
-    request->whole = false;
+    request->was_sent = true;
 }
 
 static bool is_in_time(const struct bh_broker *broker, const struct bh_request *request,
@@ -243,7 +242,8 @@ static void account_for(const struct bh_broker *broker, struct bh_request *reque
                         const struct bh_envelope *output)
 {
     struct bh_account *account = request->model->account;
-    if (output->has_tokens) {
+    /* Gathered outputs say nothing of when their tokens were made. */
+    if (output->has_tokens && !request->whole) {
         if (request->last_token_at > 0)
             bh_histogram_add(&account->between_tokens, broker->now - request->last_token_at);
         else

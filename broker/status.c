@@ -145,12 +145,13 @@ json_t *bh_status_describe(const struct bh_broker *broker)
     const struct bh_gateway *gateway = &broker->gateway;
     bool is_leaving = bh_broker_is_leaving(broker);
     /* clang-format off */
-    return json_pack("{sb si ss sf si so sb sO? so so so s{so si ss?}}",
+    return json_pack("{sb si ss sf si so* so sb sO? so so so s{so si ss?}}",
                      "healthy", healthy && broker->phase == BH_PHASE_SERVING && !is_leaving,
                      "pid", getpid(),
                      "version", BH_VERSION,
                      "uptime", broker->now - broker->started_at,
                      "port", broker->port,
+                     "tcp_port", broker->tcp_port ? json_integer(broker->tcp_port) : NULL,
                      "socket", json_string_nocheck(broker->socket_file.path),
                      "draining", is_leaving,
                      "origin", broker->configuration.origin,

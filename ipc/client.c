@@ -3,12 +3,22 @@
 #include "ipc/client.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <sys/epoll.h>
+#include <sys/eventfd.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/memory.h"
+#include "ipc/keys.h"
 #include "ipc/socket_path.h"
+
+enum {
+    HANDSHAKE_MS = 10000,
+    NEEDED_DESCRIPTORS = 12,
+    MOST_ENDPOINT_BYTES = 320, /* a host's name has up to 253 */
+    ENDINGS = ZMQ_EVENT_DISCONNECTED | ZMQ_EVENT_CLOSED,
+};
 
 struct bh_client {
     void *context;
@@ -19,20 +29,11 @@ struct bh_client {
     bool has_delivered; /* since the socket was last found empty */
 };
 
-/* After su, in containers and under WSL, the variable often names a folder that is missing or is
- * another user's. That is no reason to refuse to serve. */
-static bool is_usable(const char *folder)
-{
-    size_t room = sizeof((struct sockaddr_un){0}.sun_path) - sizeof "/bulkhead/65535.sock";
-    return folder && folder[0] == '/' && strlen(folder) <= room && access(folder, W_OK | X_OK) == 0;
-}
-
 char *bh_client_default_socket(int port)
 {
-    const char *folder = getenv("XDG_RUNTIME_DIR");
-    if (is_usable(folder))
-        return bh_format("%s/bulkhead/%d.sock", folder, port);
-    return bh_format("/tmp/bulkhead-%u/%d.sock", geteuid(), port);
+    char path[BH_SOCKET_PATH_BYTES];
+    bh_socket_path_default(port, path);
+    return bh_duplicate(path);
 }
 
 /* ZeroMQ connects in the background and reports no failure, so try a plain connection first. */
@@ -54,13 +55,18 @@ static bool probe(const char *path, struct bh_error *error)
                  getsockopt(descriptor, SOL_SOCKET, SO_PEERCRED, &owner, &size) == 0;
     int reason = errno;
     close(descriptor);
+    if (!found && reason == EACCES)
+        return bh_fail(error, BH_ERROR_DENIED,
+                       "you may not use %s; its server can admit a group with --socket-group",
+                       path);
     if (!found)
         return bh_fail(error, BH_ERROR_UNAVAILABLE,
                        "no server listens on %s (%s); start one with `bulkhead serve`", path,
                        strerror(reason));
     /* Anyone could have made the default folder under /tmp first, to read our prompts. */
-    if (geteuid() != 0 && owner.uid != 0 && owner.uid != geteuid())
-        return bh_fail(error, BH_ERROR_INVALID,
+    if (geteuid() != 0 && owner.uid != 0 && owner.uid != geteuid() &&
+        bh_socket_path_is_in_default_folder(path))
+        return bh_fail(error, BH_ERROR_DENIED,
                        "the server on %s belongs to user %u, not to you; give another --socket",
                        path, owner.uid);
     return true;
@@ -72,29 +78,46 @@ static bool watch(int poller, void *socket)
     return epoll_ctl(poller, EPOLL_CTL_ADD, bh_wire_descriptor(socket), &event) == 0;
 }
 
-static bool open_sockets(struct bh_client *client, const char *path, struct bh_error *error)
+/* ZeroMQ aborts the process if it runs out of descriptors while it starts its threads. */
+static bool has_spare_descriptors(void)
+{
+    int taken[NEEDED_DESCRIPTORS];
+    int count = 0;
+    while (count < NEEDED_DESCRIPTORS && (taken[count] = eventfd(0, EFD_CLOEXEC)) >= 0)
+        count++;
+    for (int at = 0; at < count; at++)
+        close(taken[at]);
+    return count == NEEDED_DESCRIPTORS;
+}
+
+static bool open_sockets(struct bh_client *client, int events, struct bh_error *error)
 {
     static const char monitor[] = "inproc://monitor";
-    client->poller = epoll_create1(EPOLL_CLOEXEC);
+    client->poller = has_spare_descriptors() ? epoll_create1(EPOLL_CLOEXEC) : -1;
     client->context = client->poller < 0 ? NULL : zmq_ctx_new();
     if (!client->context)
         return bh_fail_errno(error, "cannot start ZeroMQ");
     client->socket = bh_wire_dealer(client->context, error);
     if (!client->socket)
         return false;
-
-    char *endpoint = bh_format("ipc://%s", path);
     client->monitor = zmq_socket(client->context, ZMQ_PAIR);
-    bool opened = client->monitor &&
-                  zmq_socket_monitor(client->socket, monitor,
-                                     ZMQ_EVENT_DISCONNECTED | ZMQ_EVENT_CLOSED) == 0 &&
-                  zmq_connect(client->monitor, monitor) == 0 &&
-                  zmq_connect(client->socket, endpoint) == 0 &&
-                  watch(client->poller, client->socket) && watch(client->poller, client->monitor);
-    if (!opened)
-        bh_fail(error, BH_ERROR_SYSTEM, "cannot connect to %s: %s", path, zmq_strerror(errno));
-    free(endpoint);
-    return opened;
+    return (client->monitor && zmq_socket_monitor(client->socket, monitor, events) == 0 &&
+            zmq_connect(client->monitor, monitor) == 0 && watch(client->poller, client->socket) &&
+            watch(client->poller, client->monitor)) ||
+           bh_fail(error, BH_ERROR_SYSTEM, "cannot watch a socket: %s", zmq_strerror(errno));
+}
+
+static struct bh_client *create(int events, struct bh_error *error)
+{
+    struct bh_client *client = calloc(1, sizeof *client);
+    if (!client) {
+        bh_fail_errno(error, "cannot connect");
+        return NULL;
+    }
+    if (open_sockets(client, events, error))
+        return client;
+    bh_client_destroy(client);
+    return NULL;
 }
 
 static bool is_gone(struct bh_client *client)
@@ -103,17 +126,98 @@ static bool is_gone(struct bh_client *client)
     return client->gone;
 }
 
+static bool dial(struct bh_client *client, const char *scheme, const char *address,
+                 struct bh_error *error)
+{
+    char endpoint[MOST_ENDPOINT_BYTES];
+    snprintf(endpoint, sizeof endpoint, "%s://%s", scheme, address);
+    return zmq_connect(client->socket, endpoint) == 0 ||
+           bh_fail(error, errno == EINVAL ? BH_ERROR_INVALID : BH_ERROR_SYSTEM,
+                   "cannot connect to %s: %s", address, zmq_strerror(errno));
+}
+
+static struct bh_client *conclude(struct bh_client *client, bool is_connected)
+{
+    if (is_connected) {
+        is_gone(client); /* the monitor's descriptor signals only once it has been found empty */
+        return client;
+    }
+    bh_client_destroy(client);
+    return NULL;
+}
+
 struct bh_client *bh_client_connect(const char *socket_path, struct bh_error *error)
 {
-    if (!probe(socket_path, error))
-        return NULL;
-    struct bh_client *client = bh_allocate(1, sizeof *client);
-    if (!open_sockets(client, socket_path, error)) {
-        bh_client_destroy(client);
-        return NULL;
+    struct bh_client *client = probe(socket_path, error) ? create(ENDINGS, error) : NULL;
+    return conclude(client, client && dial(client, "ipc", socket_path, error));
+}
+
+static bool set_keys(void *socket, const char *key_file, const char *server_key_file,
+                     struct bh_error *error)
+{
+    struct bh_key secret_key;
+    struct bh_key public_key;
+    struct bh_key server_key;
+    if (!bh_key_read(key_file, BH_KEY_SECRET, &secret_key, error) ||
+        !bh_key_read(server_key_file, BH_KEY_PUBLIC, &server_key, error))
+        return false;
+    return (zmq_curve_public(public_key.text, secret_key.text) == 0 &&
+            zmq_setsockopt(socket, ZMQ_CURVE_SECRETKEY, &secret_key, sizeof secret_key) == 0 &&
+            zmq_setsockopt(socket, ZMQ_CURVE_PUBLICKEY, &public_key, sizeof public_key) == 0 &&
+            zmq_setsockopt(socket, ZMQ_CURVE_SERVERKEY, &server_key, sizeof server_key) == 0) ||
+           bh_fail(error, BH_ERROR_UNSUPPORTED, "this libzmq was built without CURVE");
+}
+
+/* The monitor's next event, or 0 if none comes in time. */
+static int await_event(void *monitor)
+{
+    int timeout = HANDSHAKE_MS;
+    zmq_setsockopt(monitor, ZMQ_RCVTIMEO, &timeout, sizeof timeout);
+    uint16_t event = 0;
+    while (zmq_recv(monitor, &event, sizeof event, 0) < 0)
+        if (errno != EINTR)
+            return 0;
+    char endpoint = 0;
+    while (zmq_recv(monitor, &endpoint, sizeof endpoint, 0) < 0 && errno == EINTR)
+        continue;
+    return event;
+}
+
+static bool await_handshake(struct bh_client *client, const char *address, struct bh_error *error)
+{
+    switch (await_event(client->monitor)) {
+    case ZMQ_EVENT_HANDSHAKE_SUCCEEDED:
+        return true;
+    case ZMQ_EVENT_HANDSHAKE_FAILED_AUTH:
+        return bh_fail(error, BH_ERROR_DENIED,
+                       "the server on %s does not allow this key; add it to --tcp-allowed-keys",
+                       address);
+    case 0:
+    case ZMQ_EVENT_CLOSED:
+    case ZMQ_EVENT_CONNECT_RETRIED:
+        return bh_fail(error, BH_ERROR_UNAVAILABLE,
+                       "no server answers on %s; start one with `bulkhead serve --tcp`", address);
+    default:
+        return bh_fail(error, BH_ERROR_DENIED,
+                       "the handshake with %s failed; check the server's key, and that this is "
+                       "the port of its --tcp",
+                       address);
     }
-    is_gone(client); /* the monitor's descriptor signals only once it has been found empty */
-    return client;
+}
+
+struct bh_client *bh_client_connect_tcp(const char *address, const char *key_file,
+                                        const char *server_key_file, struct bh_error *error)
+{
+    struct bh_client *client =
+        create(ENDINGS | ZMQ_EVENT_CONNECT_RETRIED | ZMQ_EVENT_HANDSHAKE_SUCCEEDED |
+                   ZMQ_EVENT_HANDSHAKE_FAILED_AUTH | ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL,
+               error);
+    if (!client)
+        return NULL;
+    bh_wire_prepare_tcp(client->socket, address[0] == '[');
+    return conclude(client, set_keys(client->socket, key_file, server_key_file, error) &&
+                                dial(client, "tcp", address, error) &&
+                                await_handshake(client, address, error));
 }
 
 void bh_client_destroy(struct bh_client *client)
@@ -137,15 +241,26 @@ void bh_client_destroy(struct bh_client *client)
     free(client);
 }
 
-bool bh_client_send(struct bh_client *client, const struct bh_envelope *envelope,
-                    struct bh_slice body, struct bh_error *error)
+bool bh_client_send_encoded(struct bh_client *client, struct bh_slice envelope,
+                            struct bh_slice body, struct bh_error *error)
 {
     /* The queue has no bound, so any refusal means that the connection has ended. */
     struct bh_slice none = {0};
-    if (!client->gone && bh_wire_send(client->socket, none, envelope, body, none) == BH_WIRE_OK)
+    if (!client->gone &&
+        bh_wire_send_encoded(client->socket, none, envelope, body, none) == BH_WIRE_OK)
         return true;
     client->gone = true;
     return bh_fail(error, BH_ERROR_UNAVAILABLE, "the server has ended");
+}
+
+bool bh_client_send(struct bh_client *client, const struct bh_envelope *envelope,
+                    struct bh_slice body, struct bh_error *error)
+{
+    struct bh_buffer encoded = {0};
+    bh_envelope_encode(envelope, &encoded);
+    bool sent = bh_client_send_encoded(client, bh_buffer_slice(&encoded), body, error);
+    bh_buffer_release(&encoded);
+    return sent;
 }
 
 /* What the broker sent before it ended is delivered first. */
@@ -185,6 +300,11 @@ enum bh_wire_result bh_client_receive(struct bh_client *client, int timeout_ms,
             return BH_WIRE_AGAIN;
         bh_message_release(message);
     }
+}
+
+bool bh_client_is_readable(struct bh_client *client)
+{
+    return client->gone || bh_wire_readable(client->socket);
 }
 
 int bh_client_descriptor(const struct bh_client *client)

@@ -9,7 +9,8 @@
  *   origin   what the configuration was made from; `status` returns it, for `bulkhead reload`
  *   broker   socket, host, port (0: any free one; -1: no HTTP), log_level, hang_timeout,
  *            drain_timeout, read_timeout, max_request_bytes, max_waiting, max_waiting_bytes,
- *            drain_delay, models_max (0: no limit), exit_with_parent
+ *            drain_delay, models_max (0: no limit), exit_with_parent,
+ *            socket_group, tcp (HOST:PORT), tcp_key_file, tcp_allowed_keys (in Z85)
  *   gateway  api_keys, tls_key_file, tls_certificate_file, cors_origins, allowed_hosts, api_prefix,
  *            keepalive_interval (of SSE comments; 0: none), slots_route, metrics_route,
  *            serves_page, page_folder (or null), page_settings

@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <libgen.h>
 #include <stddef.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -17,6 +18,30 @@ enum {
     LOCK_ATTEMPTS = 100,
     LOCK_PAUSE_MICROSECONDS = 10000,
 };
+
+/* After su, in containers and under WSL, the variable often names a folder that is missing or is
+ * another user's. That is no reason to refuse to serve. */
+static bool is_usable(const char *folder)
+{
+    size_t room = BH_SOCKET_PATH_BYTES - sizeof "/bulkhead/65535.sock";
+    return folder && folder[0] == '/' && strlen(folder) <= room && access(folder, W_OK | X_OK) == 0;
+}
+
+void bh_socket_path_default(int port, char path[BH_SOCKET_PATH_BYTES])
+{
+    const char *folder = getenv("XDG_RUNTIME_DIR");
+    if (is_usable(folder))
+        snprintf(path, BH_SOCKET_PATH_BYTES, "%s/bulkhead/%d.sock", folder, port);
+    else
+        snprintf(path, BH_SOCKET_PATH_BYTES, "/tmp/bulkhead-%u/%d.sock", geteuid(), port);
+}
+
+bool bh_socket_path_is_in_default_folder(const char *path)
+{
+    char usual[BH_SOCKET_PATH_BYTES];
+    bh_socket_path_default(0, usual);
+    return strncmp(path, usual, strlen(usual) - strlen("0.sock")) == 0;
+}
 
 socklen_t bh_socket_path_address(const char *path, struct sockaddr_un *address)
 {

@@ -5,6 +5,15 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
+enum {
+    BH_SOCKET_PATH_BYTES = sizeof((struct sockaddr_un){0}.sun_path)
+};
+
+/* Where the broker of an HTTP port listens by default. */
+void bh_socket_path_default(int port, char path[BH_SOCKET_PATH_BYTES]);
+/* Whether it lies in the folder of those, which is for this user alone. */
+bool bh_socket_path_is_in_default_folder(const char *path);
+
 /* As in ZeroMQ, a leading @ makes the name abstract. Returns the address's size, or 0 if the path
  * is too long. */
 socklen_t bh_socket_path_address(const char *path, struct sockaddr_un *address);

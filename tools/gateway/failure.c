@@ -16,6 +16,7 @@ static const int statuses[BH_ERROR_CODE_COUNT] = {
     [BH_ERROR_CRASHED] = 500,
     [BH_ERROR_MEMORY] = 500,
     [BH_ERROR_SYSTEM] = 500,
+    [BH_ERROR_DENIED] = 403,
 };
 
 static const struct error_type {

@@ -3,3 +3,10 @@ unit_tests += {
   'ipc/client': [wire],
   'ipc/wire': [wire],
 }
+
+# The library's own objects, so that its allocations can be made to fail.
+executable('library_probe', 'library_probe.c',
+           objects: client_library.extract_all_objects(recursive: false),
+           include_directories: include_directories('../../../ipc/library'),
+           link_args: '-Wl,--wrap=malloc,--wrap=calloc,--wrap=reallocarray,--wrap=strndup',
+           dependencies: [wire, cmocka, math])
