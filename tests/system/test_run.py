@@ -1,5 +1,6 @@
 """`bulkhead run`: one prompt, and the chat on a terminal."""
 
+import json
 import os
 import pty
 import select
@@ -94,15 +95,42 @@ def test_the_running_server_is_used_only_for_its_own_model(server, tiny_model, t
 )
 def test_mistakes_are_reported(server, flags, words):
     result = bulkhead("run", "--socket", server.socket, *flags)
-    assert (result.returncode, result.stdout) == (1, "")
+    assert (result.returncode, result.stdout) == (2, "")
     assert words in result.stderr
+
+
+def test_the_exit_status_tells_what_went_wrong(server):
+    run = ("run", "--socket", server.socket, "--no-context-shift")
+    assert bulkhead(*run, input="q" * 5000).returncode == 4
+    assert bulkhead("run", "--socket", "/nonexistent/s", "hi").returncode == 3
+    with open("/dev/full", "w") as full:
+        command = [BUILD / "bulkhead", *run, "-n", "3", "--json", "hi"]
+        assert subprocess.run(command, stdout=full, env=environment()).returncode == 1
+
+
+@pytest.mark.parametrize(
+    "flags, route, body",
+    [
+        ([], "/v1/chat/completions", {"messages": [user("twö")]}),
+        (["--raw"], "/v1/completions", {"prompt": "twö"}),
+    ],
+)
+def test_json_is_the_body_of_the_http_route(server, flags, route, body):
+    command = [BUILD / "bulkhead", "run", "--socket", server.socket, "--json", *map(str, SHORT)]
+    printed = subprocess.check_output(
+        command + flags, input="twö".encode("utf-16"), env=environment()
+    )
+    expected = server.post(route, body | {"temperature": 0, "max_tokens": 8}).json()
+    assert printed.count(b"\n") == 1
+    for key in ("object", "model", "choices", "usage"):
+        assert json.loads(printed)[key] == expected[key]
 
 
 def test_without_a_server_a_good_model_is_needed(tmp_path, runtime):
     assert "no model is named" in bulkhead("run", "hi", env=runtime).stderr
     (tmp_path / "page.gguf").write_text("<!DOCTYPE html><html>Not found</html>")
     result = bulkhead("run", "-m", tmp_path / "page.gguf", "hi", env=runtime)
-    assert (result.returncode, result.stderr.count("\n")) == (1, 1)
+    assert (result.returncode, result.stderr.count("\n")) == (2, 1)
     assert "page.gguf" in result.stderr
     assert files_in(runtime) == []
 

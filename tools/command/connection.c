@@ -22,10 +22,26 @@ enum {
     LOOK_AGAIN_MICROSECONDS = 10000,
 };
 
+static bool open_tcp(struct bh_connection *connection, const struct bh_arguments *arguments,
+                     const char *address, struct bh_error *error)
+{
+    const char *key = bh_arguments_text(arguments, "broker.tcp_key_file");
+    const char *server_key = bh_arguments_text(arguments, "server_key_file");
+    *connection = (struct bh_connection){.socket = bh_duplicate(address)};
+    if (!key || !server_key)
+        return bh_fail(error, BH_ERROR_INVALID,
+                       "--tcp needs --tcp-key and --tcp-server-key; `bulkhead keygen` makes keys");
+    connection->client = bh_client_connect_tcp(address, key, server_key, error);
+    return connection->client;
+}
+
 bool bh_connection_open(struct bh_connection *connection, const struct bh_arguments *arguments,
                         struct bh_error *error)
 {
-    const char *socket = json_string_value(bh_arguments_given(arguments, "broker.socket"));
+    const char *address = bh_arguments_text(arguments, "broker.tcp");
+    if (address)
+        return open_tcp(connection, arguments, address, error);
+    const char *socket = bh_arguments_text(arguments, "broker.socket");
     json_t *given_port = bh_arguments_given(arguments, "broker.port");
     int port = given_port ? (int)json_integer_value(given_port) : USUAL_PORT;
     *connection = (struct bh_connection){
@@ -46,8 +62,9 @@ bool bh_connection_send(struct bh_connection *connection, struct bh_envelope *en
     return sent;
 }
 
-static enum bh_reply read_output(struct bh_connection *connection, const struct bh_message *message,
-                                 json_t **body, struct bh_error *error)
+static enum bh_receipt read_output(struct bh_connection *connection,
+                                   const struct bh_message *message, json_t **body,
+                                   struct bh_error *error)
 {
     struct bh_envelope credit = {BH_MESSAGE_CREDIT, message->envelope.id,
                                  .credits = (int64_t)message->body.size};
@@ -59,12 +76,12 @@ static enum bh_reply read_output(struct bh_connection *connection, const struct 
     return !*body ? BH_REPLY_FAILED : last ? BH_REPLY_LAST : BH_REPLY_MORE;
 }
 
-enum bh_reply bh_connection_receive(struct bh_connection *connection, uint64_t id, int timeout_ms,
-                                    json_t **body, struct bh_error *error)
+enum bh_receipt bh_connection_receive(struct bh_connection *connection, uint64_t id, int timeout_ms,
+                                      json_t **body, struct bh_error *error)
 {
     struct bh_message message;
     enum bh_wire_result result = bh_client_receive(connection->client, timeout_ms, &message);
-    enum bh_reply reply = BH_REPLY_FAILED;
+    enum bh_receipt reply = BH_REPLY_FAILED;
     if (result == BH_WIRE_GONE)
         bh_fail(error, BH_ERROR_UNAVAILABLE, "the server on %s has ended", connection->socket);
     else if (result == BH_WIRE_AGAIN || (result == BH_WIRE_OK && message.envelope.id != id))
@@ -138,7 +155,7 @@ static bool wait_until_ready(struct bh_connection *connection, struct bh_error *
     connection->private_broker = 0;
     bh_socket_path_remove_if_stale(connection->socket);
     if (WIFEXITED(ending) && WEXITSTATUS(ending) == EXIT_FAILURE)
-        return bh_fail(error, BH_ERROR_UNAVAILABLE, "%s", "");
+        return bh_fail(error, BH_ERROR_INVALID, "%s", "");
     return bh_fail(error, BH_ERROR_UNAVAILABLE, "the broker was stopped while the model loaded");
 }
 
@@ -152,6 +169,7 @@ bool bh_connection_start_private(struct bh_connection *connection,
     json_t *broker = json_object_get(configuration, "broker");
     json_object_update_new(broker, json_pack("{ss si sb sf}", "socket", connection->socket, "port",
                                              -1, "exit_with_parent", true, "drain_timeout", 0.0));
+    json_object_update_new(broker, json_pack("{sn sn}", "socket_group", "tcp"));
     if (!bh_arguments_given(arguments, "broker.log_level"))
         json_object_set_new(broker, "log_level", json_integer(BH_LOG_WARNING));
 

@@ -14,21 +14,27 @@ struct bh_connection {
     uint64_t last_id;     /* of the requests sent so far */
 };
 
-/* The rows that a command without serve's flags needs to find a broker. */
-#define BH_CONNECTION_FLAGS                                                                 \
-    {"--port",                                                                              \
-     "N",                                                                                   \
-     BH_INTEGER(1, 65535),                                                                  \
-     .target = "broker.port",                                                               \
-     .initial = "8080",                                                                     \
-     .variables = "LLAMA_ARG_PORT",                                                         \
-     .help = "The server's HTTP port."},                                                    \
-    {                                                                                       \
-        "--socket", "PATH", BH_FLAG_TEXT, .target = "broker.socket",                        \
-                                          .help = "Its native socket, if it was given one." \
-    }
+/* clang-format off */
+/* The row that a command with serve's flags needs beside them to find a broker. */
+#define BH_SERVER_KEY_FLAG                                                                     \
+    {"--tcp-server-key", "FILE", BH_FLAG_TEXT, .target = "server_key_file",                    \
+     .help = "The public key of the server on --tcp: its NAME.key."}
 
-/* Finds the broker by --socket or else --port. Fails with BH_ERROR_UNAVAILABLE if none runs. */
+/* The rows that a command without them needs. */
+#define BH_CONNECTION_FLAGS                                                                    \
+    {"--port", "N", BH_INTEGER(1, 65535), .target = "broker.port", .initial = "8080",          \
+     .variables = "LLAMA_ARG_PORT", .help = "The server's HTTP port."},                        \
+    {"--socket", "PATH", BH_FLAG_TEXT, .target = "broker.socket",                              \
+     .help = "Its native socket, if it was given one."},                                       \
+    {"--tcp", "HOST:PORT", BH_FLAG_TEXT, .target = "broker.tcp",                               \
+     .help = "Its --tcp, for a server on another machine."},                                   \
+    {"--tcp-key", "FILE", BH_FLAG_TEXT, .target = "broker.tcp_key_file",                       \
+     .help = "Your secret key for that: a NAME.key_secret from `bulkhead keygen`."},           \
+    BH_SERVER_KEY_FLAG
+/* clang-format on */
+
+/* Finds the broker by --tcp, --socket or else --port. Fails with BH_ERROR_UNAVAILABLE if none
+ * runs. */
 BH_MUST_USE bool bh_connection_open(struct bh_connection *connection,
                                     const struct bh_arguments *arguments, struct bh_error *error);
 
@@ -47,7 +53,7 @@ void bh_connection_close(struct bh_connection *connection);
 BH_MUST_USE bool bh_connection_send(struct bh_connection *connection, struct bh_envelope *envelope,
                                     const json_t *body, struct bh_error *error);
 
-enum bh_reply {
+enum bh_receipt {
     BH_REPLY_NONE, /* the time has passed, a signal came, or the message was another request's */
     BH_REPLY_MORE,
     BH_REPLY_LAST,
@@ -56,9 +62,9 @@ enum bh_reply {
 
 /* Waits up to `timeout_ms` for a request's next output, and returns its credits. For
  * BH_REPLY_MORE and BH_REPLY_LAST, the caller releases *body. */
-BH_MUST_USE enum bh_reply bh_connection_receive(struct bh_connection *connection, uint64_t id,
-                                                int timeout_ms, json_t **body,
-                                                struct bh_error *error);
+BH_MUST_USE enum bh_receipt bh_connection_receive(struct bh_connection *connection, uint64_t id,
+                                                  int timeout_ms, json_t **body,
+                                                  struct bh_error *error);
 
 /* The broker's status (docs/protocol.md). Fails if it does not answer within seconds. */
 BH_MUST_USE json_t *bh_connection_status(struct bh_connection *connection, struct bh_error *error);

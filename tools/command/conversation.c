@@ -10,6 +10,7 @@
 #include "base/check.h"
 #include "base/log.h"
 #include "base/utf8.h"
+#include "tools/gateway/routes.h"
 
 enum {
     /* Bounds the delay of an interrupt that arrives just before a wait begins. */
@@ -29,6 +30,7 @@ struct reply {
     struct stream answer;
     struct stream reasoning;
     bool shows_timings;
+    struct bh_reply whole; /* has a dialect only for JSON */
 };
 
 static void note_interrupt(int signal_number)
@@ -117,6 +119,8 @@ static void handle_events(struct reply *reply, json_t *events)
     for (size_t at = 0; at < json_array_size(events); at++) {
         json_t *event = json_array_get(events, at);
         const char *type = json_string_value(json_object_get(event, "type"));
+        if (reply->whole.dialect && !bh_member_is(event, "type", "finish"))
+            continue;
         for (size_t kind = 0; type && kind < BH_COUNT(handlers); kind++)
             if (strcmp(type, handlers[kind].type) == 0)
                 handlers[kind].handle(reply, event);
@@ -141,18 +145,39 @@ static bool send_request(struct bh_conversation *conversation, json_t *prompt,
         conversation->raw
             ? json_pack("{ss s[O]}", "op", "generate", "prompts", prompt)
             : json_pack("{ss sO}", "op", "generate", "messages", conversation->messages);
-    json_object_update(request, conversation->fields);
+    json_object_update(request, conversation->target.fields);
     struct bh_buffer hashes = {0};
     hash_messages(conversation->messages, &hashes);
     struct bh_envelope envelope = {
         .type = BH_MESSAGE_REQUEST,
-        .model = {json_string_value(conversation->model), json_string_length(conversation->model)},
+        .model = bh_target_model(&conversation->target),
         .prefix = bh_buffer_slice(&hashes),
     };
-    bool sent = bh_connection_send(&conversation->connection, &envelope, request, error);
+    bool sent = bh_connection_send(&conversation->target.connection, &envelope, request, error);
     bh_buffer_release(&hashes);
     json_decref(request);
     return sent;
+}
+
+static void begin_whole(const struct bh_conversation *conversation, struct bh_reply *whole)
+{
+    const struct bh_route *route = conversation->raw ? &bh_route_completions : &bh_route_chat;
+    struct bh_slice model = bh_target_model(&conversation->target);
+    bh_reply_begin(whole, &route->dialect, NULL, NULL);
+    bh_buffer_append(&whole->model, model.data, model.size);
+}
+
+static bool gather(struct bh_reply *whole, const json_t *output, bool is_last,
+                   struct bh_error *error)
+{
+    if (!bh_reply_add(whole, json_object_get(output, "events"), error) ||
+        (is_last && !bh_reply_end(whole, error)))
+        return false;
+    if (is_last) {
+        puts(whole->out.data);
+        fflush(stdout);
+    }
+    return true;
 }
 
 static enum bh_turn receive_reply(struct bh_connection *connection, struct reply *reply,
@@ -160,11 +185,14 @@ static enum bh_turn receive_reply(struct bh_connection *connection, struct reply
 {
     while (!interrupted && !ferror(stdout)) {
         json_t *output = NULL;
-        enum bh_reply result = bh_connection_receive(connection, connection->last_id,
-                                                     WAIT_MILLISECONDS, &output, error);
+        enum bh_receipt result = bh_connection_receive(connection, connection->last_id,
+                                                       WAIT_MILLISECONDS, &output, error);
         handle_events(reply, json_object_get(output, "events"));
+        bool good = result != BH_REPLY_FAILED &&
+                    (!reply->whole.dialect ||
+                     gather(&reply->whole, output, result == BH_REPLY_LAST, error));
         json_decref(output);
-        if (result == BH_REPLY_FAILED)
+        if (!good)
             return BH_TURN_FAILED;
         if (result == BH_REPLY_LAST && !ferror(stdout))
             return BH_TURN_ANSWERED;
@@ -201,9 +229,11 @@ enum bh_turn bh_conversation_ask(struct bh_conversation *conversation, struct bh
     json_array_append_new(messages, json_pack("{ss so}", "role", "user", "content", content));
 
     struct reply reply = {{stdout}, {stderr, .dimmed = true}, conversation->shows_timings};
+    if (conversation->prints_json)
+        begin_whole(conversation, &reply.whole);
     interrupted = false;
     enum bh_turn turn = send_request(conversation, content, error)
-                            ? receive_reply(&conversation->connection, &reply, error)
+                            ? receive_reply(&conversation->target.connection, &reply, error)
                             : BH_TURN_FAILED;
     end_line(&reply.reasoning);
     end_line(&reply.answer);
@@ -213,14 +243,13 @@ enum bh_turn bh_conversation_ask(struct bh_conversation *conversation, struct bh
         json_array_remove(messages, json_array_size(messages) - 1);
     bh_buffer_release(&reply.answer.text);
     bh_buffer_release(&reply.reasoning.text);
+    bh_reply_release(&reply.whole);
     return turn;
 }
 
 void bh_conversation_release(struct bh_conversation *conversation)
 {
-    bh_connection_close(&conversation->connection);
-    json_decref(conversation->model);
-    json_decref(conversation->fields);
+    bh_target_close(&conversation->target);
     json_decref(conversation->messages);
     *conversation = (struct bh_conversation){0};
 }

@@ -2,14 +2,13 @@
  * all else on stderr. */
 #pragma once
 
-#include "tools/command/connection.h"
+#include "tools/command/target.h"
 
 struct bh_conversation {
-    struct bh_connection connection;
-    json_t *model;    /* its name, or NULL for the only one */
-    json_t *fields;   /* of every request */
+    struct bh_target target;
     json_t *messages; /* so far */
     bool raw;         /* a prompt goes to the model as it is, with no template and no history */
+    bool prints_json; /* each reply once it is whole, in place of its text */
     bool shows_timings;
 };
 

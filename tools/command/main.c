@@ -11,9 +11,13 @@
 const struct bh_command bh_commands[] = {
     {&bh_serve_syntax, bh_command_serve, "Serve models over HTTP, with llama-server's flags"},
     {&bh_run_syntax, bh_command_run, "Answer one prompt, or chat in the terminal"},
+    {&bh_batch_syntax, bh_command_batch, "Answer a file of requests, each exactly once"},
+    {&bh_embed_syntax, bh_command_embed, "Print the vectors of texts"},
+    {&bh_inspect_syntax, bh_command_inspect, "Describe a model, and say whether it can be run"},
     {&bh_status_syntax, bh_command_status, "Show a server's models, workers, queues and cache"},
     {&bh_reload_syntax, bh_command_reload, "Make a server read its presets and models again"},
     {&bh_doctor_syntax, bh_command_doctor, "Check the build, the drivers and each device"},
+    {&bh_keygen_syntax, bh_command_keygen, "Make a pair of keys for the native protocol over TCP"},
     {&bh_tokenize_syntax, bh_command_tokenize, "Print the tokens of a text"},
     {&bh_bench_syntax, bh_command_bench, "Time prompts and replies, beside the machine's limits"},
     {&bh_completion_syntax, bh_command_completion, "Print a completion script for a shell"},

@@ -12,6 +12,11 @@ command = declare_dependency(link_with: command_library, dependencies: [ipc, hub
 
 programs += {'bulkhead': {
   'sources': files(
+    'batch/command.c',
+    'batch/flow.c',
+    'batch/ledger.c',
+    'batch/line.c',
+    'batch/progress.c',
     'bench/command.c',
     'bench/steps.c',
     'bench/timing.c',
@@ -19,12 +24,19 @@ programs += {'bulkhead': {
     'completion.c',
     'conversation.c',
     'doctor.c',
+    'embed.c',
+    'input/cutter.c',
+    'input/input.c',
+    'inspect.c',
+    'keygen.c',
     'main.c',
     'manual.c',
+    'outcome.c',
     'reload.c',
     'run.c',
     'serve.c',
     'status.c',
+    'target.c',
     'tokenize.c',
   ),
   'dependencies': [
@@ -32,6 +44,7 @@ programs += {'bulkhead': {
     declare_dependency(sources: custom_target(
       input: meson.project_source_root() / 'LICENSE', output: 'licence.c',
       command: [embed, 'bh_licence', '@OUTPUT@', '@INPUT@'])),
+    dialects,
     dependency('libedit'),
     xxhash,
     engine,

@@ -59,7 +59,7 @@ static bool reload(struct bh_connection *connection, struct bh_error *error)
     json_decref(configuration);
 
     /* Loading takes as long as it takes, and the broker watches over it. */
-    enum bh_reply reply = sent ? BH_REPLY_NONE : BH_REPLY_FAILED;
+    enum bh_receipt reply = sent ? BH_REPLY_NONE : BH_REPLY_FAILED;
     while (reply != BH_REPLY_LAST && reply != BH_REPLY_FAILED) {
         json_t *outcome = NULL;
         reply = bh_connection_receive(connection, envelope.id, -1, &outcome, error);

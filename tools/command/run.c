@@ -1,20 +1,17 @@
-/* `bulkhead run`: gathers the prompt, and chooses between a running broker and a private one. */
+/* `bulkhead run`: gathers the prompt, and has it answered or opens a chat. */
 #include <signal.h>
-#include <stdio.h>
-#include <sys/stat.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "base/check.h"
 #include "base/log.h"
-#include "base/memory.h"
 #include "tools/command/command.h"
-#include "tools/command/configuration.h"
 #include "tools/command/conversation.h"
-#include "tools/command/flags/text.h"
+#include "tools/command/input/input.h"
+#include "tools/command/outcome.h"
 
 enum {
-    MOST_PROMPT_BYTES = 64 << 20,
-    EXIT_INTERRUPTED = 128 + SIGINT,
+    MOST_PROMPT_BYTES = 64 << 20
 };
 
 static const struct bh_flag flags[] = {
@@ -26,7 +23,11 @@ static const struct bh_flag flags[] = {
      .help = "The same, from a file."},
     {"--raw -no-cnv", .target = "raw",
      .help = "Continues the prompt as it is, with no chat template."},
+    {"--json", .target = "json",
+     .help = "Prints the whole reply on one line, as /v1/chat/completions gives it, or with --raw "
+             "/v1/completions."},
     {"--timings", .target = "timings", .help = "Reports tokens and speed after each reply."},
+    BH_SERVER_KEY_FLAG,
 };
 
 const struct bh_syntax bh_run_syntax = {
@@ -41,27 +42,32 @@ const struct bh_syntax bh_run_syntax = {
     .takes_words = true,
 };
 
-static const char *given_text(const struct bh_arguments *arguments, const char *target)
-{
-    return json_string_value(bh_arguments_given(arguments, target));
-}
-
 static bool append_input(struct bh_buffer *prompt, struct bh_error *error)
 {
-    return bh_text_read(stdin, "stdin", MOST_PROMPT_BYTES, prompt, error);
+    return bh_input_read_all("-", MOST_PROMPT_BYTES, prompt, error);
+}
+
+/* It is left alone, since in a shell's `while read` loop it is not ours. */
+static void warn_of_unread_input(void)
+{
+    int waiting = 0;
+    if (!isatty(STDIN_FILENO) && ioctl(STDIN_FILENO, FIONREAD, &waiting) == 0 && waiting > 0)
+        bh_log(BH_LOG_INFO, "note: stdin is not part of the prompt; a lone `-` would add it");
 }
 
 /* Leaves the prompt empty for a chat. */
 static bool gather_prompt(const struct bh_arguments *arguments, struct bh_buffer *prompt,
                           struct bh_error *error)
 {
-    const char *flagged = given_text(arguments, "prompt");
+    const char *flagged = bh_arguments_text(arguments, "prompt");
     size_t word_count = json_array_size(arguments->words);
-    bool raw = json_is_true(bh_arguments_given(arguments, "raw"));
-    if (raw && given_text(arguments, "system"))
+    bool raw = bh_arguments_on(arguments, "raw");
+    if (raw && bh_arguments_text(arguments, "system"))
         return bh_fail(error, BH_ERROR_INVALID, "--raw has no system message; drop one of them");
     if (!flagged && !word_count && isatty(STDIN_FILENO))
-        return true;
+        return !bh_arguments_on(arguments, "json") ||
+               bh_fail(error, BH_ERROR_INVALID,
+                       "--json needs a prompt, as an argument or on a pipe");
 
     bh_buffer_append_string(prompt, flagged ? flagged : "");
     bool good = flagged || word_count || append_input(prompt, error);
@@ -74,131 +80,11 @@ static bool gather_prompt(const struct bh_arguments *arguments, struct bh_buffer
         else
             bh_buffer_append_string(prompt, word);
     }
+    if (flagged || word_count)
+        warn_of_unread_input();
     return good && (prompt->size || bh_fail(error, BH_ERROR_INVALID,
                                             "the prompt is empty; give one as an argument or on "
                                             "stdin, or chat from a terminal"));
-}
-
-/* `served` may be relative to the folder in which the server was started. */
-static bool is_same_file(const char *path, const char *served, const char *folder)
-{
-    char *whole = served[0] == '/' ? bh_duplicate(served) : bh_format("%s/%s", folder, served);
-    struct stat ours;
-    struct stat theirs;
-    bool same = stat(path, &ours) == 0 && stat(whole, &theirs) == 0 &&
-                ours.st_dev == theirs.st_dev && ours.st_ino == theirs.st_ino;
-    free(whole);
-    return same;
-}
-
-static bool is_wanted(json_t *model, const char *wanted, const char *folder)
-{
-    const char *name = "";
-    const char *path = "";
-    json_t *aliases = NULL;
-    json_unpack(model, "{ss ss so}", "name", &name, "path", &path, "aliases", &aliases);
-    /* A file of ours is meant before a served one that merely has its name. */
-    if (access(wanted, F_OK) == 0)
-        return is_same_file(wanted, path, folder);
-    bool found = strcmp(name, wanted) == 0;
-    for (size_t at = 0; at < json_array_size(aliases); at++)
-        found = found || strcmp(json_string_value(json_array_get(aliases, at)), wanted) == 0;
-    return found;
-}
-
-/* The served model that is wanted, or with no wish the only one. */
-static json_t *find_model(json_t *status, const char *wanted)
-{
-    const char *folder = ".";
-    json_unpack(status, "{s{ss}}", "origin", "folder", &folder);
-    json_t *models = json_object_get(status, "models");
-    for (size_t at = 0; at < json_array_size(models); at++) {
-        json_t *model = json_array_get(models, at);
-        if (wanted ? is_wanted(model, wanted, folder) : json_array_size(models) == 1)
-            return model;
-    }
-    return NULL;
-}
-
-static bool fail_to_choose(json_t *status, const char *wanted, struct bh_error *error)
-{
-    struct bh_buffer names = {0};
-    json_t *models = json_object_get(status, "models");
-    for (size_t at = 0; at < json_array_size(models); at++)
-        bh_buffer_format(&names, "%s%s", at ? ", " : "",
-                         json_string_value(json_object_get(json_array_get(models, at), "name")));
-    if (wanted)
-        bh_fail(error, BH_ERROR_NOT_FOUND,
-                "the model %s does not exist, as a file or on the server, which has %s", wanted,
-                bh_buffer_slice(&names).data);
-    else
-        bh_fail(error, BH_ERROR_INVALID, "the server has several models; choose one with -m: %s",
-                bh_buffer_slice(&names).data);
-    bh_buffer_release(&names);
-    return false;
-}
-
-/* Whether the command line sets something that is fixed when a model is loaded. */
-static bool needs_own_set_up(const struct bh_arguments *arguments)
-{
-    const char *target = NULL;
-    json_t *value = NULL;
-    json_object_foreach (arguments->from_command_line, target, value)
-        if ((strncmp(target, "settings.", strlen("settings.")) == 0 &&
-             strcmp(target, "settings.context_shift") != 0) ||
-            strcmp(target, "input.repository_file") == 0)
-            return true;
-    return false;
-}
-
-/* Leaves conversation->model NULL if the running server will not do. */
-static bool try_server(struct bh_conversation *conversation, const struct bh_arguments *arguments,
-                       const char *wanted, struct bh_error *error)
-{
-    json_t *status = bh_connection_status(&conversation->connection, error);
-    if (!status)
-        return false;
-    json_t *model = find_model(status, wanted);
-    bool can_load =
-        wanted && (given_text(arguments, "input.repository") || access(wanted, F_OK) == 0);
-    bool good = true;
-    if (!model && !can_load) {
-        good = fail_to_choose(status, wanted, error);
-    } else if (needs_own_set_up(arguments) && !can_load) {
-        good = bh_fail(error, BH_ERROR_UNSUPPORTED,
-                       "flags such as -c and -t cannot change a running server; leave them out, "
-                       "or give the model's path with -m to load it for this run");
-    } else if (model && !needs_own_set_up(arguments)) {
-        conversation->model = json_incref(json_object_get(model, "name"));
-        conversation->fields = bh_configuration_request_fields(arguments, error);
-        good = conversation->fields;
-    }
-    json_decref(status);
-    return good;
-}
-
-static bool connect_to_model(struct bh_conversation *conversation, struct bh_arguments *arguments,
-                             struct bh_error *error)
-{
-    if (json_object_get(arguments->from_command_line, "catalog.preset") ||
-        json_object_get(arguments->from_command_line, "catalog.folder"))
-        return bh_fail(error, BH_ERROR_UNSUPPORTED,
-                       "run talks to one model; start `bulkhead serve` with the others, then "
-                       "choose one with -m NAME");
-    const char *wanted = given_text(arguments, "input.repository");
-    wanted = wanted ? wanted : given_text(arguments, "model.path");
-    if (bh_connection_open(&conversation->connection, arguments, error)) {
-        if (!try_server(conversation, arguments, wanted, error))
-            return false;
-        if (conversation->model)
-            return true;
-    } else if (!wanted) {
-        return bh_error_prefix(error, "no model is named with -m PATH or -hf OWNER/NAME");
-    }
-    bh_connection_close(&conversation->connection);
-    json_object_del(arguments->from_variables, "catalog.preset");
-    json_object_del(arguments->from_variables, "catalog.folder");
-    return bh_connection_start_private(&conversation->connection, arguments, error);
 }
 
 static int converse(struct bh_conversation *conversation, struct bh_slice prompt,
@@ -206,11 +92,11 @@ static int converse(struct bh_conversation *conversation, struct bh_slice prompt
 {
     bh_conversation_catch_interrupts();
     if (!prompt.size)
-        return bh_conversation_chat(conversation, error) ? EXIT_SUCCESS : bh_command_fail(error);
+        return bh_conversation_chat(conversation, error) ? BH_OUTCOME_DONE : bh_outcome_of(error);
     enum bh_turn turn = bh_conversation_ask(conversation, prompt, error);
-    return turn == BH_TURN_ANSWERED      ? EXIT_SUCCESS
-           : turn == BH_TURN_INTERRUPTED ? EXIT_INTERRUPTED
-                                         : bh_command_fail(error);
+    return turn == BH_TURN_ANSWERED      ? BH_OUTCOME_DONE
+           : turn == BH_TURN_INTERRUPTED ? BH_OUTCOME_SIGNAL + SIGINT
+                                         : bh_outcome_of(error);
 }
 
 int bh_command_run(int argc, char **argv)
@@ -221,16 +107,17 @@ int bh_command_run(int argc, char **argv)
     struct bh_conversation conversation = {.messages = json_array()};
     bool good = bh_arguments_parse(&arguments, &bh_run_syntax, argc, argv, &error) &&
                 gather_prompt(&arguments, &prompt, &error) &&
-                connect_to_model(&conversation, &arguments, &error);
+                bh_target_open(&conversation.target, &arguments, 0, &error);
 
-    const char *system = given_text(&arguments, "system");
+    const char *system = bh_arguments_text(&arguments, "system");
     if (system)
         json_array_append_new(conversation.messages,
                               json_pack("{ss ss}", "role", "system", "content", system));
-    conversation.raw = json_is_true(bh_arguments_given(&arguments, "raw"));
-    conversation.shows_timings = json_is_true(bh_arguments_given(&arguments, "timings"));
+    conversation.raw = bh_arguments_on(&arguments, "raw");
+    conversation.prints_json = bh_arguments_on(&arguments, "json");
+    conversation.shows_timings = bh_arguments_on(&arguments, "timings");
     int status =
-        good ? converse(&conversation, bh_buffer_slice(&prompt), &error) : bh_command_fail(&error);
+        good ? converse(&conversation, bh_buffer_slice(&prompt), &error) : bh_outcome_of(&error);
     bh_conversation_release(&conversation);
     bh_buffer_release(&prompt);
     bh_arguments_release(&arguments);

@@ -44,7 +44,7 @@ static bool run_request(struct bh_connection *connection, const json_t *request,
         return false;
     bool timing = !line.generates;
     size_t tokens = 0;
-    for (enum bh_reply reply = BH_REPLY_NONE; reply != BH_REPLY_LAST;) {
+    for (enum bh_receipt reply = BH_REPLY_NONE; reply != BH_REPLY_LAST;) {
         json_t *body = NULL;
         reply = bh_connection_receive(connection, envelope.id, -1, &body, error);
         if (reply == BH_REPLY_FAILED)

@@ -45,4 +45,16 @@ BH_MUST_USE bool bh_arguments_restore(struct bh_arguments *arguments, json_t *or
  * or NULL. */
 json_t *bh_arguments_given(const struct bh_arguments *arguments, const char *target);
 
+static inline const char *bh_arguments_text(const struct bh_arguments *arguments,
+                                            const char *target)
+{
+    return json_string_value(bh_arguments_given(arguments, target));
+}
+
+static inline bool bh_arguments_on(const struct bh_arguments *arguments, const char *target)
+{
+    const json_t *value = bh_arguments_given(arguments, target);
+    return json_is_true(value);
+}
+
 void bh_arguments_release(struct bh_arguments *arguments);

@@ -10,6 +10,7 @@
 
 #include "base/check.h"
 #include "base/log.h"
+#include "ipc/keys.h"
 
 static json_t *reject(const char *found, const char *expected, struct bh_error *error)
 {
@@ -162,6 +163,25 @@ json_t *bh_convert_key_lines(json_t *value, struct bh_error *error)
     json_t *checked = bh_convert_keys(keys, error);
     json_decref(keys);
     return checked;
+}
+
+json_t *bh_convert_public_keys(json_t *value, struct bh_error *error)
+{
+    json_t *keys = json_array();
+    struct bh_slice text = {json_string_value(value), json_string_length(value)};
+    bool is_blank = !text.data[strspn(text.data, " \t\r\n")];
+    struct bh_key key;
+    bool good = true;
+    while ((good = bh_key_next(&text, BH_KEY_PUBLIC, &key, error)) && key.text[0])
+        json_array_append_new(keys, json_string(key.text));
+    if (good && (is_blank || json_array_size(keys)))
+        return keys;
+    if (good)
+        bh_fail(error, BH_ERROR_INVALID,
+                "no line has a public-key; join the clients' NAME.key files, or empty the file to "
+                "admit nobody");
+    json_decref(keys);
+    return NULL;
 }
 
 json_t *bh_convert_quantize(json_t *value, struct bh_error *error)

@@ -26,6 +26,7 @@ bh_flag_converter bh_convert_host;
 bh_flag_converter bh_convert_route_prefix;
 bh_flag_converter bh_convert_keys;
 bh_flag_converter bh_convert_key_lines;
+bh_flag_converter bh_convert_public_keys; /* certificates, to an array of their keys */
 
 /* Models and requests. */
 bh_flag_converter bh_convert_quantize;
