@@ -51,6 +51,16 @@ if cuda_module != {}
   shared_module('bulkhead-cuda', kwargs: cuda_module, install: true, install_dir: programs_folder)
 endif
 
+vulkan_loader = dependency('vulkan', version: '>=1.3', required: get_option('vulkan'))
+glslc = find_program('glslc', required: get_option('vulkan'))
+has_vulkan = vulkan_loader.found() and glslc.found()
+if has_vulkan
+  subdir('shaders')
+  subdir('engine/vulkan')
+  vulkan_module = shared_module('bulkhead-vulkan', embedded_shaders, dependencies: engine_vulkan,
+                                install: true, install_dir: programs_folder)
+endif
+
 # A relative link lets the installed tree be moved.
 link_target = get_option('prefix') / programs_folder
 if not get_option('bindir').startswith('/') and not programs_folder.startswith('/')

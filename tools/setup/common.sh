@@ -11,9 +11,11 @@ build_needs=(
     libjansson-dev=jansson libjemalloc-dev=jemalloc libmicrohttpd-dev=libmicrohttpd
     libssl-dev=libcrypto libspng-dev=spng libturbojpeg0-dev=libturbojpeg libwebp-dev=libwebp
     libmsgpack-dev=/usr/include/msgpack.h libpcre2-dev=libpcre2-8 libutf8proc-dev=libutf8proc
-    libxxhash-dev=libxxhash libzmq3-dev=libzmq
+    libxxhash-dev=libxxhash libzmq3-dev=libzmq libvulkan-dev=vulkan glslc=command:glslc
 )
 test_needs=(python3-venv=python:ensurepip openssl=command:openssl)
+test_needs+=("mesa-vulkan-drivers=/usr/lib/$(uname -m)-linux-gnu/libvulkan_lvp.so"
+    vulkan-validationlayers=/usr/share/vulkan/explicit_layer.d/VkLayer_khronos_validation.json)
 # Their tests report a skip without them. Ubuntu has Chromium only as a snap.
 optional_needs=(curl=command:curl dpkg-dev=command:dpkg-shlibdeps groff-base=command:groff
     haproxy=/usr/sbin/haproxy zsh=command:zsh fish=command:fish
