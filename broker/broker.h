@@ -98,6 +98,7 @@ struct bh_group {
     uint64_t nodes;     /* of its workers' seats */
     size_t worker_count;
     size_t host_bytes; /* of weights, as far as is known before they load */
+    bool spares_cpu;   /* its steps run on GPUs alone */
     int weights;
     struct bh_worker *packer; /* while it fills the weights */
 };

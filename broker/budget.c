@@ -25,16 +25,23 @@ int bh_budget_threads(const struct bh_broker *broker, const struct bh_worker *wo
     if (chosen > 0)
         return (int)BH_MIN(chosen, INT32_MAX);
 
-    size_t count = 0;
-    size_t rank = (size_t)(worker - worker->model->workers);
-    for (size_t at = 0; at < broker->models.count; at++) {
-        const struct bh_model *model = broker->models.items[at];
-        if (model == worker->model)
-            rank += count;
-        if (model == worker->model || is_staying(model))
-            count += model->worker_count;
-    }
+    /* A worker that spares the CPU needs its threads only to load and to sample, so it costs those
+     * that compute there just one. */
     size_t threads = (size_t)broker->threads;
+    size_t count = 0;
+    size_t rank = 0;
+    for (size_t index = 0; index < broker->models.count; index++) {
+        const struct bh_model *model = broker->models.items[index];
+        for (size_t at = 0;
+             (model == worker->model || is_staying(model)) && at < model->worker_count; at++) {
+            if (&model->workers[at] == worker)
+                rank = count;
+            if (worker->group->spares_cpu || !model->workers[at].group->spares_cpu)
+                count++;
+            else
+                threads -= threads > 1;
+        }
+    }
     size_t share = count ? threads / count + (rank < threads % count) : 0;
     /* Nodes seldom divide evenly, and a worker that has the machine's cores at its disposal should
      * use just those of its seat. */

@@ -119,6 +119,7 @@ void bh_layout_apply(const struct bh_broker *broker, struct bh_model *model, jso
             .gpus = json_object_get(entry, "gpus"),
             .host_bytes = (size_t)json_integer_value(json_object_get(entry, "host_bytes")),
             .worker_count = workers_of(entry),
+            .spares_cpu = json_is_true(json_object_get(entry, "spares_cpu")),
             .weights = -1,
         };
         if (!group->gpus)

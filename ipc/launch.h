@@ -52,7 +52,8 @@
  * those. It writes to the descriptor `answer` an error {code, message}, or {layout, needs_room};
  * the latter says that the claims which are going must end first. A layout lists groups of workers:
  *
- *   [{device, workers, host_bytes (of weights), packing (equal where packed weights are), gpus
+ *   [{device, workers, host_bytes (of weights), spares_cpu, packing (equal where packed weights
+ * are), gpus
  *     [{name, memory, share, is_main, card (the same in each API), claim (memory and margin),
  *       capacity (what was free before any claim), is_on_host}]}]; on the CPU, the first two alone
  *

@@ -88,8 +88,10 @@ static bool try_group(json_t *launch, json_t *group, bool rehearses,
     if (good && json_object_get(group, "gpus")) {
         const struct bh_engine_facts *facts = bh_engine_facts(model.engine);
         *placement = facts->placement;
-        json_object_set_new(group, "host_bytes",
-                            json_integer((json_int_t)(facts->packed_bytes + facts->mapped_bytes)));
+        size_t host_bytes = facts->packed_bytes + facts->mapped_bytes;
+        json_object_set_new(group, "host_bytes", json_integer((json_int_t)host_bytes));
+        bool spares_cpu = !placement->has_cpu_weights && !model.options.placement.cache_on_cpu;
+        json_object_set_new(group, "spares_cpu", json_boolean(spares_cpu));
         json_object_set_new(group, "packing", json_sprintf("%" PRIx64, facts->numerics[0]));
     }
     bh_model_release(&model);

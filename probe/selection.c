@@ -2,6 +2,7 @@
  * in that list, and then narrows it. */
 #include "probe/selection.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -15,6 +16,13 @@ static const json_t *setting(const json_t *launch, const char *key)
 {
     const json_t *value = json_object_get(json_object_get(launch, "settings"), key);
     return json_is_null(value) ? NULL : value;
+}
+
+/* Then a GPU only helps with long prompts. */
+static bool wants_no_layer(const json_t *launch)
+{
+    const json_t *layers = setting(launch, "gpu_layers");
+    return layers && json_integer_value(layers) == 0;
 }
 
 static struct bh_selected_gpu describe(const char *name, const struct bh_gpu_info *info)
@@ -174,7 +182,7 @@ static void take_shares(struct bh_selection *selection, const json_t *launch)
         gpu->share = json_number_value(json_array_get(shares, at));
         const json_t *margin =
             json_array_get(margins, BH_MIN(at + 1, json_array_size(margins)) - 1);
-        gpu->margin = margin ? (size_t)BH_MAX(json_number_value(margin) * (1 << 20), 0)
+        gpu->margin = margin ? (size_t)(fmin(fmax(json_number_value(margin), 0), 1e12) * (1 << 20))
                              : BH_MIN(usual_margin, gpu->info->total_bytes / 8);
     }
     for (size_t at = selection->count; at < json_array_size(shares); at++)
@@ -186,14 +194,13 @@ static void take_shares(struct bh_selection *selection, const json_t *launch)
 static bool narrow(struct bh_selection *selection, const json_t *launch, struct bh_error *error)
 {
     const char *mode = json_string_value(setting(launch, "split_mode")) ?: "layer";
-    const json_t *layers = setting(launch, "gpu_layers");
     const json_t *main_gpu = setting(launch, "main_gpu");
     json_int_t main_index = json_integer_value(main_gpu);
     if (main_index >= (json_int_t)selection->count)
         return bh_fail(error, BH_ERROR_NOT_FOUND,
                        "-mg %lld names no GPU: they are counted from 0, and there %s %zu",
                        main_index, selection->count == 1 ? "is" : "are", selection->count);
-    bool only_main = strcmp(mode, "none") == 0 || (layers && json_integer_value(layers) == 0);
+    bool only_main = strcmp(mode, "none") == 0 || wants_no_layer(launch);
     if (main_index >= 0 && (main_gpu || only_main))
         selection->gpus[main_index].is_main = true;
 
@@ -272,7 +279,8 @@ static bool drop_full(struct bh_selection *selection, const json_t *launch, stru
                 gpu->name, bh_size_text(gpu->available).text,
                 bh_size_text(gpu->info->total_bytes).text, bh_size_text(gpu->margin).text,
                 workers > 1 ? " or --workers" : "");
-        if (selection->count == 1 || gpu->is_overridden || gpu->share > 0)
+        bool is_needed = (selection->count == 1 || gpu->share > 0) && !wants_no_layer(launch);
+        if (is_needed || gpu->is_overridden)
             return false;
         bh_log(BH_LOG_WARNING, "%s", error->message);
         drop(selection, at);

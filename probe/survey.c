@@ -6,6 +6,7 @@
 #include "base/buffer.h"
 #include "base/log.h"
 #include "base/machine.h"
+#include "base/utf8.h"
 #include "probe/child.h"
 
 struct question {
@@ -30,6 +31,11 @@ static void list_devices(void *context)
         question->answer->error = error;
     else
         question->answer->count = count;
+    /* A description that was cut to fit may end inside a character, and it goes into JSON. */
+    for (int at = 0; at < count; at++) {
+        char *text = question->answer->devices[at].description;
+        text[bh_utf8_valid_prefix(text, strlen(text))] = '\0';
+    }
 }
 
 const struct bh_api_survey *bh_survey_ask(struct bh_survey *survey, enum bh_gpu_api api)

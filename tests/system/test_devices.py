@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from pathlib import Path
 
 import pytest
 
@@ -72,6 +73,7 @@ TWO = ["1 32", "2 32"]
         (TWO, [], "-sm none -mg 1", "CUDA1", ""),
         (TWO, [], "-ngl 5", "CUDA0,CUDA1", "with a part of the model on the CPU"),
         (TWO, [], "-nkvo", "CUDA0 CUDA1", ""),
+        (["1 2"], [], "-ngl 0 -fitt 4", "CPU", "warning: CUDA0 has 2.0 MiB"),
         (TWO, [], "-ngl 0", "CUDA0", "with a part of the model on the CPU"),
         (TWO, [], r"-ot 'blk\.(3|4)\.=CUDA1' -ot ffn_up=CPU", "CUDA0,CUDA1", ""),
         (["1 32", "2 2"], [], "-fitt 4", "CUDA0", "CUDA1 has 2.0 MiB of 2.0 MiB left"),
@@ -90,6 +92,7 @@ def test_the_choice_of_workers(model, tmp_path, cuda, vulkan, line, devices, wor
         (None, "", "-ngl 99", "-ngl asks for a GPU, but none can be used"),
         (["1 32 old"], "", "-ngl all", "it is too old"),
         (TWO, "list-crash", "-ngl 1", 'crashed with SIGSEGV, after printing "mock: page fault"'),
+        (TWO, "open-crash", "", "the process that looks at the GPUs was killed by signal 11"),
         (TWO, "open", "", "the mock does not open"),
         (TWO, "", "-dev CUDA2", "CUDA2 does not exist: CUDA finds CUDA0 (Mock 1), CUDA1 (Mock 2)"),
         (TWO, "", "-ot a=Vulkan0", "-ot: the device Vulkan0 does not exist"),
@@ -125,6 +128,14 @@ def test_a_driver_that_hangs_holds_up_neither_the_broker_nor_the_other_api(model
         assert server.get("/health").status == 503
         server.wait_ready()
         assert devices_of(server) == ["Vulkan0"] and "the CUDA driver hung for 5 s" in server.log
+
+
+def test_a_server_stops_at_once_while_its_probe_hangs(model, tmp_path):
+    mock = Mock(tmp_path, TWO).fail("cuda.open-hang")
+    with serve(model, mock, "--hang-timeout 1000", ready=False) as server:
+        children = Path(f"/proc/{server.pid}/task/{server.pid}/children").read_text().split()
+        assert server.stop() == 0
+        wait_for(lambda: not any(is_alive(int(pid)) for pid in children), "the probe's end")
 
 
 def test_devices_are_listed(tmp_path):

@@ -81,6 +81,17 @@ static void a_lone_worker_is_left_to_the_kernel(void **state)
     assert_int_equal(CPU_COUNT(&model->workers[0].seat.cpus) + model->groups[0].nodes, 0);
 }
 
+static void a_worker_on_a_gpu_costs_the_cpu_one_thread(void **state)
+{
+    (void)state;
+    struct bh_model *model = load(1, 12, 1000);
+    bh_layout_apply(&broker, model,
+                    json_pack("[{ss si sb s[]} {ss si}]", "device", "CUDA0", "workers", 1,
+                              "spares_cpu", true, "gpus", "device", "CPU", "workers", 1));
+    assert_int_equal(bh_budget_threads(&broker, &model->workers[0]), 6);
+    assert_int_equal(bh_budget_threads(&broker, &model->workers[1]), 11);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -88,6 +99,7 @@ int main(void)
         cmocka_unit_test_teardown(weights_too_large_to_copy_span_the_nodes, release),
         cmocka_unit_test_teardown(a_quota_limits_threads_but_not_seats, release),
         cmocka_unit_test_teardown(a_lone_worker_is_left_to_the_kernel, release),
+        cmocka_unit_test_teardown(a_worker_on_a_gpu_costs_the_cpu_one_thread, release),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -2,8 +2,8 @@
  * for, as real ones do. It stands in for either API. The folder $MOCK_GPUS holds:
  *
  *   API          a line "CARD MIB KIND" for each device; without the file there is no driver
- *   API.FAULT    makes it fail: list-crash, list-hang, open, lose (at each step), and for each op
- *                of a kind, crash-N and hang-N
+ *   API.FAULT    makes it fail: open, lose (at each step), list-crash, list-hang, open-crash,
+ *                open-hang, and for each op of a kind, crash-N and hang-N
  *   card-CARD    a locked byte for each unit that a process has allocated */
 #include <fcntl.h>
 #include <signal.h>
@@ -218,6 +218,7 @@ static void destroy(struct bh_gpu *gpu)
 
 static struct bh_gpu *open_device(int index, struct bh_gpu_info *info, struct bh_error *error)
 {
+    strike(API ".open-crash", API ".open-hang", 0);
     struct bh_gpu_info devices[MOST_DEVICES];
     bool opens = index < list(devices, MOST_DEVICES, error) && !has_fault(API ".open", 0);
     struct mock *mock = opens ? calloc(1, sizeof *mock) : NULL;
