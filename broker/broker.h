@@ -164,6 +164,7 @@ struct bh_model {
 
     struct bh_file_set files;
     struct bh_file_set projector; /* empty if there is none */
+    struct bh_file_set draft;     /* likewise */
     uint64_t files_stamp;         /* changes if any of them is replaced or written to */
     size_t file_bytes;
     bool announced;

@@ -47,15 +47,11 @@ static const struct key broker_keys[] = {
 };
 
 static const struct key model_keys[] = {
-    {MODEL(name), TEXT},
-    {MODEL(path), TEXT},
-    {MODEL(projector), TEXT},
-    {MODEL(aliases), TEXTS},
-    {MODEL(devices), TEXTS},
-    {MODEL(settings), OBJECT},
-    {MODEL(workers), INTEGER, 1, 1, 1024},
-    {MODEL(load_on_use), FLAG},
-    {MODEL(idle_unload), SECONDS, 0, 0, 1e12},
+    {MODEL(name), TEXT},        {MODEL(path), TEXT},
+    {MODEL(projector), TEXT},   {MODEL(draft), TEXT},
+    {MODEL(aliases), TEXTS},    {MODEL(devices), TEXTS},
+    {MODEL(settings), OBJECT},  {MODEL(workers), INTEGER, 1, 1, 1024},
+    {MODEL(load_on_use), FLAG}, {MODEL(idle_unload), SECONDS, 0, 0, 1e12},
 };
 
 static bool is_text(const json_t *value)
@@ -189,13 +185,13 @@ static const struct {
     const char *name;
     enum bh_settings_match match;
 } effects[] = {
-    {"quantize", BH_SETTINGS_DIFFER},         {"repack", BH_SETTINGS_DIFFER},
-    {"embeddings", BH_SETTINGS_DIFFER},       {"reranking", BH_SETTINGS_DIFFER},
-    {"pooling", BH_SETTINGS_DIFFER},          {"parallel", BH_SETTINGS_SAME_CACHE},
-    {"batch", BH_SETTINGS_SAME_CACHE},        {"ubatch", BH_SETTINGS_SAME_CACHE},
-    {"cache_ram", BH_SETTINGS_SAME_CACHE},    {"threads", BH_SETTINGS_SAME_CACHE},
-    {"mlock", BH_SETTINGS_SAME_CACHE},        {"warmup", BH_SETTINGS_SAME_CACHE},
-    {"cache_file", BH_SETTINGS_SAME_RESULTS},
+    {"quantize", BH_SETTINGS_DIFFER},     {"draft_quantize", BH_SETTINGS_DIFFER},
+    {"repack", BH_SETTINGS_DIFFER},       {"embeddings", BH_SETTINGS_DIFFER},
+    {"reranking", BH_SETTINGS_DIFFER},    {"pooling", BH_SETTINGS_DIFFER},
+    {"parallel", BH_SETTINGS_SAME_CACHE}, {"batch", BH_SETTINGS_SAME_CACHE},
+    {"ubatch", BH_SETTINGS_SAME_CACHE},   {"cache_ram", BH_SETTINGS_SAME_CACHE},
+    {"threads", BH_SETTINGS_SAME_CACHE},  {"mlock", BH_SETTINGS_SAME_CACHE},
+    {"warmup", BH_SETTINGS_SAME_CACHE},   {"cache_file", BH_SETTINGS_SAME_RESULTS},
 };
 
 static enum bh_settings_match effect_of(const char *name)

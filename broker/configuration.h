@@ -15,6 +15,7 @@ struct bh_model_options {
     const char *name;
     const char *path;
     const char *projector; /* a path, or NULL */
+    const char *draft;     /* likewise */
     json_t *aliases;       /* strings */
     json_t *devices;       /* strings; none leaves the choice to the probe */
     json_t *settings;

@@ -23,6 +23,11 @@ static const struct {
     {"offload_cache", "-nkvo"},
     {"stream_weights", "--op-offload"},
     {"offload_projector", "--mmproj-offload"},
+    {"draft_devices", "-devd"},
+    {"draft_gpu_layers", "-ngld"},
+    {"draft_tensor_overrides", "-otd"},
+    {"draft_cpu_experts", "--cpu-moe-draft"},
+    {"draft_cpu_expert_layers", "--n-cpu-moe-draft"},
     {"fit", "--fit"},
     {"margins", "--fit-target"},
 };

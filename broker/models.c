@@ -49,11 +49,13 @@ static bool open_files(struct bh_model *model, struct bh_file_set *files, const 
 bool bh_model_open(struct bh_broker *broker, struct bh_model *model)
 {
     const char *projector = model->options.projector;
+    const char *draft = model->options.draft;
     struct bh_error error;
     model->files_stamp = 0;
     model->file_bytes = 0;
     if (open_files(model, &model->files, model->options.path, &error) &&
-        (!projector || open_files(model, &model->projector, projector, &error)))
+        (!projector || open_files(model, &model->projector, projector, &error)) &&
+        (!draft || open_files(model, &model->draft, draft, &error)))
         return true;
     bh_model_fail(broker, model, &error);
     return false;
@@ -61,10 +63,10 @@ bool bh_model_open(struct bh_broker *broker, struct bh_model *model)
 
 void bh_model_list_files(const struct bh_model *model, struct bh_descriptors *descriptors)
 {
-    for (size_t at = 0; at < model->files.count; at++)
-        BH_LIST_PUSH(descriptors, model->files.files[at].descriptor);
-    for (size_t at = 0; at < model->projector.count; at++)
-        BH_LIST_PUSH(descriptors, model->projector.files[at].descriptor);
+    const struct bh_file_set *sets[] = {&model->files, &model->projector, &model->draft};
+    for (size_t set = 0; set < BH_COUNT(sets); set++)
+        for (size_t at = 0; at < sets[set]->count; at++)
+            BH_LIST_PUSH(descriptors, sets[set]->files[at].descriptor);
 }
 
 void bh_model_begin(struct bh_model *model)
@@ -93,6 +95,7 @@ void bh_model_unload(struct bh_model *model)
         bh_region_close(&model->groups[at].weights);
     bh_file_set_close(&model->files);
     bh_file_set_close(&model->projector);
+    bh_file_set_close(&model->draft);
     for (size_t at = 0; at < model->worker_count; at++) {
         struct bh_worker *worker = &model->workers[at];
         bh_region_close(&worker->cache);

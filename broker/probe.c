@@ -130,7 +130,7 @@ static json_t *describe_launch(const struct bh_broker *broker, const struct bh_m
                                "memory", kept ? json_integer((json_int_t)kept->workers[0].memory) : NULL,
                                "rehearses", model->role == BH_ROLE_CANDIDATE);
     /* clang-format on */
-    bh_launch_name_files(launch, &model->files, &model->projector);
+    bh_launch_name_files(launch, &model->files, &model->projector, &model->draft);
     return launch;
 }
 

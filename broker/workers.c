@@ -103,7 +103,7 @@ static json_t *describe_launch(const struct bh_broker *broker, const struct bh_w
                                "sharers", (json_int_t)worker->group->worker_count,
                                "announce", !model->announced && worker == model->workers);
     /* clang-format on */
-    bh_launch_name_files(launch, &model->files, &model->projector);
+    bh_launch_name_files(launch, &model->files, &model->projector, &model->draft);
     return launch;
 }
 

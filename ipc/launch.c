@@ -102,14 +102,20 @@ static json_t *describe_files(const struct bh_file_set *set)
     return json_pack("{ss sb so}", "path", set->path, "is_folder", set->is_folder, "files", files);
 }
 
+static void name_optional(json_t *launch, const char *key, const struct bh_file_set *set)
+{
+    if (set->path)
+        json_object_set_new(launch, key, describe_files(set));
+    else
+        json_object_del(launch, key);
+}
+
 void bh_launch_name_files(json_t *launch, const struct bh_file_set *model,
-                          const struct bh_file_set *projector)
+                          const struct bh_file_set *projector, const struct bh_file_set *draft)
 {
     json_object_update_new(launch, describe_files(model));
-    if (projector->path)
-        json_object_set_new(launch, "projector", describe_files(projector));
-    else
-        json_object_del(launch, "projector");
+    name_optional(launch, "projector", projector);
+    name_optional(launch, "draft", draft);
 }
 
 bool bh_launch_files(const json_t *launch, struct bh_file_set *files, struct bh_error *error)

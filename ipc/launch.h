@@ -14,8 +14,8 @@
  *   gateway  api_keys, tls_key_file, tls_certificate_file, cors_origins, allowed_hosts, api_prefix,
  *            keepalive_interval (of SSE comments; 0: none), slots_route, metrics_route,
  *            serves_page, page_folder (or null), page_settings
- *   models   [{name, aliases, path, projector (a path, or null), devices (none: every GPU),
- * workers, load_on_use, idle_unload (0: never), settings}]
+ *   models   [{name, aliases, path, projector and draft (paths, or null), devices (none: every
+ *              GPU), workers, load_on_use, idle_unload (0: never), settings}]
  *
  * A model's settings are the worker's business. Null leaves a choice to the model or the machine.
  *
@@ -23,19 +23,21 @@
  *   cache_file, key_type, value_type, quantize, repack, mlock, warmup, context_shift,
  *   chat_template (a source, or a built-in one's name), spell_control, embeddings, reranking,
  *   pooling, rope {scaling, base, frequency_scale, yarn_original_context, yarn_attention_factor,
- * yarn_beta_fast, yarn_beta_slow}, image_min_tokens, image_max_tokens, image_max_size,
- * image_max_pixels, projector_is_optional, defaults {the request fields that flags have set}
+ *   yarn_beta_fast, yarn_beta_slow}, image_min_tokens, image_max_tokens, image_max_size,
+ *   image_max_pixels, projector_is_optional, draft_context, draft_quantize, draft_key_type,
+ *   draft_value_type, defaults {the request fields that flags have set}
  *
  * Those that concern GPUs are null unless a flag was given:
  *
  *   gpu_layers, split_mode, tensor_split [shares], main_gpu, tensor_overrides [{pattern, device}],
  *   cpu_experts, cpu_expert_layers, offload_cache, stream_weights, offload_projector, fit,
- *   margins [MiB]
+ *   margins [MiB], draft_devices, draft_gpu_layers, draft_tensor_overrides, draft_cpu_experts,
+ *   draft_cpu_expert_layers
  *
  * `bulkhead-worker` gets: endpoint, routing_id, log_level, model (its name), device, settings,
- *   gpus [{name, memory, share, is_main}] (absent on the CPU; a restart keeps them),
- *   path, is_folder, files [{name, descriptor}], projector (absent, or those three again), the
- *   descriptors weights, cache and status,
+ *   gpus [{name, memory, share, is_main, is_for_draft}] (absent on the CPU; a restart keeps them),
+ *   path, is_folder, files [{name, descriptor}], projector and draft (absent, or those three
+ *   again), the descriptors weights, cache and status,
  *   pack_weights (true: size, fill and seal the empty `weights` before `ready`), and its shares of
  *   the machine, which a restart keeps: threads, memory (for cache and scratch, and the weights
  *   divided by `sharers`, the number of workers that use them). `announce` tells it to log the
@@ -89,10 +91,10 @@ void bh_launch_exec(const char *program, const json_t *launch, struct bh_error *
 /* In the new process: reads the object and closes its descriptor. */
 BH_MUST_USE json_t *bh_launch_read(struct bh_error *error);
 
-/* Adds a model's open files to a launch. `projector` may be a set that is not open. */
+/* Adds a model's open files to a launch. The last two may be sets that are not open. */
 void bh_launch_name_files(json_t *launch, const struct bh_file_set *model,
-                          const struct bh_file_set *projector);
+                          const struct bh_file_set *projector, const struct bh_file_set *draft);
 
-/* The model's files that a worker's launch names, or those of its `projector`. */
+/* The model's files that a worker's launch names, or those of its `projector` or `draft`. */
 BH_MUST_USE bool bh_launch_files(const json_t *launch, struct bh_file_set *files,
                                  struct bh_error *error);

@@ -68,6 +68,7 @@ json_t *bh_choice_launch(json_t *launch, json_t *group)
     json_t *own = json_deep_copy(launch);
     duplicate_files(own);
     duplicate_files(json_object_get(own, "projector"));
+    duplicate_files(json_object_get(own, "draft"));
     json_object_set(own, "gpus", json_object_get(group, "gpus") ?: json_null());
     json_object_set(own, "sharers", json_object_get(group, "workers"));
     if (!json_object_get(own, "memory"))
@@ -88,11 +89,19 @@ static bool try_group(json_t *launch, json_t *group, bool rehearses,
     if (good && json_object_get(group, "gpus")) {
         const struct bh_engine_facts *facts = bh_engine_facts(model.engine);
         *placement = facts->placement;
-        size_t host_bytes = facts->packed_bytes + facts->mapped_bytes;
+        size_t host_bytes = 0;
+        uint64_t packing = 0;
+        bool spares_cpu = true;
+        for (const struct bh_model *part = &model; part; part = part->draft) {
+            facts = bh_engine_facts(part->engine);
+            host_bytes += facts->packed_bytes + facts->mapped_bytes;
+            packing = 3 * packing + facts->numerics[0];
+            spares_cpu &= facts->gpu_count > 0 && !facts->placement.has_cpu_weights &&
+                          !part->options.placement.cache_on_cpu;
+        }
         json_object_set_new(group, "host_bytes", json_integer((json_int_t)host_bytes));
-        bool spares_cpu = !placement->has_cpu_weights && !model.options.placement.cache_on_cpu;
+        json_object_set_new(group, "packing", json_sprintf("%" PRIx64, packing));
         json_object_set_new(group, "spares_cpu", json_boolean(spares_cpu));
-        json_object_set_new(group, "packing", json_sprintf("%" PRIx64, facts->numerics[0]));
     }
     bh_model_release(&model);
     json_decref(own);
@@ -115,11 +124,12 @@ static double fair_memory(const struct choice *choice, const struct bh_selected_
 static json_t *describe_share(const struct bh_selected_gpu *gpu, size_t claim, bool is_main)
 {
     /* clang-format off */
-    return json_pack("{ss sI sf sb ss sI sI sb}",
+    return json_pack("{ss sI sf sb sb ss sI sI sb}",
                      "name", gpu->name,
                      "memory", (json_int_t)(claim - BH_MIN(claim, gpu->margin)),
                      "share", gpu->share,
                      "is_main", is_main,
+                     "is_for_draft", gpu->is_for_draft,
                      "card", gpu->card,
                      "claim", (json_int_t)claim,
                      "capacity", (json_int_t)gpu->capacity,
@@ -304,7 +314,8 @@ json_t *bh_choose_layout(struct bh_survey *survey, json_t *launch, struct bh_err
     struct choice choice = {
         .launch = launch,
         .workers = number(launch, "workers"),
-        .model_bytes = file_bytes(launch) + file_bytes(json_object_get(launch, "projector")),
+        .model_bytes = file_bytes(launch) + file_bytes(json_object_get(launch, "projector")) +
+                       file_bytes(json_object_get(launch, "draft")),
         .company_workers = number(company, "workers"),
         .company_bytes = number(company, "bytes"),
         .layout = given ? json_deep_copy(given) : json_array(),

@@ -173,17 +173,21 @@ static bool add_overridden(struct bh_selection *selection, struct bh_survey *sur
     return true;
 }
 
+static size_t margin_of(const struct bh_selected_gpu *gpu, size_t index, const json_t *launch)
+{
+    const json_t *margins = setting(launch, "margins");
+    const json_t *margin = json_array_get(margins, BH_MIN(index + 1, json_array_size(margins)) - 1);
+    return margin ? (size_t)(fmin(fmax(json_number_value(margin), 0), 1e12) * (1 << 20))
+                  : BH_MIN(usual_margin, gpu->info->total_bytes / 8);
+}
+
 static void take_shares(struct bh_selection *selection, const json_t *launch)
 {
     const json_t *shares = setting(launch, "tensor_split");
-    const json_t *margins = setting(launch, "margins");
     for (size_t at = 0; at < selection->count; at++) {
         struct bh_selected_gpu *gpu = &selection->gpus[at];
         gpu->share = json_number_value(json_array_get(shares, at));
-        const json_t *margin =
-            json_array_get(margins, BH_MIN(at + 1, json_array_size(margins)) - 1);
-        gpu->margin = margin ? (size_t)(fmin(fmax(json_number_value(margin), 0), 1e12) * (1 << 20))
-                             : BH_MIN(usual_margin, gpu->info->total_bytes / 8);
+        gpu->margin = margin_of(gpu, at, launch);
     }
     for (size_t at = selection->count; at < json_array_size(shares); at++)
         if (json_number_value(json_array_get(shares, at)) > 0)
@@ -219,6 +223,33 @@ static bool narrow(struct bh_selection *selection, const json_t *launch, struct 
         return bh_fail(error, BH_ERROR_UNSUPPORTED,
                        "cannot honour -sm %s: a model is split only between layers; use -sm layer",
                        mode);
+    return true;
+}
+
+/* The model's one worker gets the GPUs of -devd too. */
+static bool add_for_draft(struct bh_selection *selection, struct bh_survey *survey,
+                          const json_t *launch, struct bh_error *error)
+{
+    const json_t *names =
+        json_object_get(launch, "draft") ? setting(launch, "draft_devices") : NULL;
+    for (size_t at = 0; at < json_array_size(names); at++) {
+        const char *name = json_string_value(json_array_get(names, at)) ?: "";
+        if (strcmp(name, "CPU") == 0)
+            continue;
+        const struct bh_gpu_info *info = bh_survey_find(survey, name, error);
+        if (!info)
+            return bh_error_prefix(error, "-devd");
+        struct bh_selected_gpu named = describe(name, info);
+        named.margin = margin_of(&named, selection->count, launch);
+        named.is_for_draft = true;
+        struct bh_selected_gpu *gpu = add(selection, named);
+        if (!gpu || gpu->info != info)
+            return bh_fail(error, BH_ERROR_INVALID,
+                           "-devd names %s, a card that is in use under another name; name it as "
+                           "-dev does",
+                           name);
+        selection->must_span = gpu->is_overridden = true;
+    }
     return true;
 }
 
@@ -299,7 +330,9 @@ bool bh_selection_make(struct bh_selection *selection, struct bh_survey *survey,
         return false;
     if (selection->count) {
         take_shares(selection, launch);
-        return narrow(selection, launch, error) && drop_full(selection, launch, error);
+        return narrow(selection, launch, error) &&
+               add_for_draft(selection, survey, launch, error) &&
+               drop_full(selection, launch, error);
     }
     if (!json_array_size(names) &&
         (survey->signs.has_nvidia_card || survey->signs.has_amd_card ||

@@ -11,7 +11,8 @@ struct bh_selected_gpu {
     const struct bh_gpu_info *info;
     double share; /* from -ts */
     bool is_main;
-    bool is_overridden; /* -ot names it */
+    bool is_overridden; /* -ot or -devd names it */
+    bool is_for_draft;  /* only -devd names it; such GPUs come last */
     size_t margin;      /* for each worker */
     size_t capacity;    /* what was free before any of our workers came */
     size_t available;   /* once the claims that are going have ended */

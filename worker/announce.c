@@ -99,6 +99,21 @@ static void announce_context(const struct bh_model *model)
                budget->context, facts->trained_context);
 }
 
+static void announce_draft(const struct bh_model *draft)
+{
+    const struct bh_engine_facts *facts = bh_engine_facts(draft->engine);
+    const struct bh_budget *budget = &draft->budget;
+    size_t bytes = facts->packed_bytes + facts->mapped_bytes + facts->scratch_bytes;
+    bh_log(BH_LOG_INFO,
+           "draft model: %s (%s, %.1fM parameters, %s), for up to %u tokens, on %s; it takes %s of "
+           "the host's memory, and up to %s more as used",
+           bh_source_path(draft->source), facts->architecture, (double)facts->parameters / 1e6,
+           facts->weight_type, budget->context,
+           facts->gpu_count ? facts->placement.summary : "the CPU",
+           bh_size_text(bytes + budget->states).text,
+           bh_size_text(budget->working + budget->cache_ram).text);
+}
+
 void bh_model_announce(const struct bh_model *model, const json_t *launch)
 {
     const struct bh_engine_facts *facts = bh_engine_facts(model->engine);
@@ -117,6 +132,8 @@ void bh_model_announce(const struct bh_model *model, const json_t *launch)
         bh_log(BH_LOG_INFO, "pictures: %s, from %u to %u tokens each", facts->vision->encoder,
                facts->vision->settings.min_tokens, facts->vision->settings.max_tokens);
     announce_gpus(model);
+    if (model->draft)
+        announce_draft(model->draft);
     announce_memory(model, json_object_get(launch, "settings"));
     announce_context(model);
 }

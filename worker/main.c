@@ -10,7 +10,9 @@
 #include "worker/last_words.h"
 #include "worker/model.h"
 #include "worker/reception.h"
+#include "worker/request/values.h"
 #include "worker/schedule/scheduler.h"
+#include "worker/speculate/load.h"
 
 enum {
     HEARTBEAT_MS = 100,
@@ -172,6 +174,18 @@ static bool join_broker(struct worker *worker, struct bh_error *error)
     return worker->socket != NULL;
 }
 
+static void report_gpu_bytes(struct worker *worker, const struct bh_model *model)
+{
+    const struct bh_engine_facts *facts = bh_engine_facts(model->engine);
+    const json_t *shares = json_object_get(worker->launch, "gpus");
+    for (const struct bh_gpu_facts *gpu = facts->gpus; gpu < facts->gpus + facts->gpu_count; gpu++)
+        for (size_t at = 0; at < json_array_size(shares); at++)
+            if (bh_slice_is(bh_text_of(json_object_get(json_array_get(shares, at), "name")),
+                            gpu->name))
+                worker->status->gpu_bytes[at] +=
+                    bh_gpu_needs_total(&gpu->needs, &model->budget.gpu_pools);
+}
+
 static bool get_ready(struct worker *worker, struct bh_error *error)
 {
     struct bh_model *model = &worker->model;
@@ -182,16 +196,16 @@ static bool get_ready(struct worker *worker, struct bh_error *error)
     struct bh_buffer facts = {0};
     bool ready = worker->reception && bh_model_describe(model, &facts, error);
     if (ready) {
-        const struct bh_engine_facts *engine = bh_engine_facts(model->engine);
-        for (size_t at = 0; at < engine->gpu_count; at++)
-            worker->status->gpu_bytes[at] =
-                bh_gpu_needs_total(&engine->gpus[at].needs, &model->budget.gpu_pools);
+        report_gpu_bytes(worker, model);
+        if (model->draft)
+            report_gpu_bytes(worker, model->draft);
         worker->blank = bh_ticket_create();
         worker->scheduler = bh_scheduler_create(&(struct bh_scheduler_options){
             .engine = model->engine,
             .cache = model->cache,
             .states = model->states,
             .spare_states = model->budget.spare_states,
+            .draft = bh_draft_options(model),
             .status = worker->status,
             .parallel = model->budget.parallel,
             .max_rows = model->options.max_rows,

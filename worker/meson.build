@@ -8,7 +8,8 @@ worker_policy = declare_dependency(
     'cache/cache.c', 'cache/chain.c', 'cache/mirror.c', 'cache/region.c',
     'schedule/admit.c', 'schedule/draft.c', 'schedule/encode.c', 'schedule/pictures.c',
     'schedule/scheduler.c', 'schedule/select.c', 'schedule/step.c',
-    'speculate/costs.c', 'speculate/lengths.c', 'speculate/ngrams.c', 'speculate/speculator.c',
+    'speculate/costs.c', 'speculate/drafter.c', 'speculate/lengths.c', 'speculate/ngrams.c',
+    'speculate/shares.c', 'speculate/speculator.c',
     dependencies: [ipc, engine_image, threads, xxhash],
   ),
   dependencies: [ipc, engine_image, threads, xxhash],
@@ -18,7 +19,7 @@ worker_policy = declare_dependency(
 worker_model = declare_dependency(
   link_with: static_library(
     'worker_model',
-    'announce.c', 'model.c', 'placement.c', 'weights.c',
+    'announce.c', 'model.c', 'placement.c', 'speculate/load.c', 'weights.c',
     dependencies: [worker_policy, worker_request, engine, threads],
   ),
   dependencies: [worker_policy, worker_request, engine, threads],

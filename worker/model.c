@@ -13,6 +13,7 @@
 #include "ipc/status.h"
 #include "worker/gpu_budget.h"
 #include "worker/placement.h"
+#include "worker/speculate/load.h"
 
 enum {
     USUAL_PARALLEL = 16,
@@ -60,7 +61,8 @@ static struct bh_engine_options engine_options(const json_t *launch,
     const json_t *rope = json_object_get(settings, "rope");
     uint32_t rows =
         (uint32_t)BH_MIN(integer(settings, "batch", 512), integer(settings, "ubatch", 512));
-    uint32_t logits = BH_MIN(BH_MAX(parallel_of(settings), FEWEST_LOGITS), MOST_LOGITS);
+    uint32_t logits = BH_MIN(BH_MAX(parallel_of(settings), FEWEST_LOGITS),
+                             (uint32_t)integer(launch, "most_logits", MOST_LOGITS));
     return (struct bh_engine_options){
         .threads = (int)integer(launch, "threads", 1),
         .max_rows = rows,
@@ -138,7 +140,9 @@ static bool divide_memory(struct bh_model *model, const json_t *launch, struct b
             cache_ram == INT64_MIN ? BH_CACHE_RAM_DEFAULT : BH_MAX(cache_ram, BH_CACHE_RAM_ALL),
         .cache_is_file = json_is_string(json_object_get(settings, "cache_file")),
     };
-    if (!bh_budget_divide(bh_engine_facts(model->engine), &request, &model->budget, error))
+    if (!(model->draft
+              ? bh_draft_divide_memory(model, launch, &request, error)
+              : bh_budget_divide(bh_engine_facts(model->engine), &request, &model->budget, error)))
         return false;
     /* `describe` reports it. */
     json_object_set_new(settings, "parallel", json_integer(model->budget.parallel));
@@ -152,7 +156,8 @@ static bool open_cache(struct bh_model *model, const json_t *launch, struct bh_e
         json_string_value(json_object_get(json_object_get(launch, "settings"), "cache_file"));
     if (path && (model->cache_file = bh_region_open_file(path, error)) < 0)
         return false;
-    model->cache = bh_cache_open(path ? model->cache_file : (int)integer(launch, "cache", -1),
+    model->cache = bh_cache_open(model->cache_file >= 0 ? model->cache_file
+                                                        : (int)integer(launch, "cache", -1),
                                  budget->item_bytes, budget->working + budget->cache_ram, error);
     if (!model->cache || budget->states == 0)
         return model->cache != NULL;
@@ -167,6 +172,21 @@ static bool open_cache(struct bh_model *model, const json_t *launch, struct bh_e
     return true;
 }
 
+/* The draft model's cache is the worker's own: it is quick to fill again, and decides no result. */
+static bool open_caches(struct bh_model *model, const json_t *launch, struct bh_error *error)
+{
+    struct bh_model *draft = model->draft;
+    if (draft && (draft->cache_file = memfd_create("bulkhead-draft-cache", MFD_CLOEXEC)) < 0)
+        return bh_fail_errno(error, "cannot create the draft model's cache");
+    return open_cache(model, launch, error) &&
+           (!draft || open_cache(draft, model->draft_launch, error));
+}
+
+static struct bh_engine *draft_engine(const struct bh_model *model)
+{
+    return model->draft ? model->draft->engine : NULL;
+}
+
 static bool create_intake(struct bh_model *model, const json_t *launch, struct bh_error *error)
 {
     model->intake =
@@ -178,7 +198,7 @@ static bool create_intake(struct bh_model *model, const json_t *launch, struct b
 static bool map_weights(struct bh_model *model, const json_t *launch, struct bh_error *error)
 {
     return bh_weights_map(&model->weights, (int)integer(launch, "weights", -1),
-                          bh_engine_facts(model->engine)->packed_bytes, error);
+                          bh_weights_bytes(model->engine, draft_engine(model)), error);
 }
 
 static void *prefault(void *context)
@@ -192,8 +212,10 @@ static void *prefault(void *context)
 /* Whatever can fail comes before the long work of packing. */
 static bool load_first(struct bh_model *model, const json_t *launch, struct bh_error *error)
 {
-    if (!create_intake(model, launch, error) || !open_cache(model, launch, error) ||
-        !bh_weights_pack((int)integer(launch, "weights", -1), model->engine, error) ||
+    if (!create_intake(model, launch, error) || !bh_draft_check_vocabulary(model, error) ||
+        !open_caches(model, launch, error) ||
+        !bh_weights_pack((int)integer(launch, "weights", -1), model->engine, draft_engine(model),
+                         error) ||
         !map_weights(model, launch, error))
         return false;
     prefault(model);
@@ -206,15 +228,15 @@ static bool load_again(struct bh_model *model, const json_t *launch, struct bh_e
         return false;
     pthread_t thread;
     bool started = pthread_create(&thread, NULL, prefault, model) == 0;
-    bool loaded = create_intake(model, launch, error) && open_cache(model, launch, error);
+    bool loaded = create_intake(model, launch, error) && open_caches(model, launch, error);
     if (started)
         pthread_join(thread, NULL);
     return loaded;
 }
 
-static void attach(struct bh_model *model)
+static void attach(struct bh_model *model, const void *packed)
 {
-    struct bh_engine_memory memory = {.packed = model->weights.bytes, .states = model->states};
+    struct bh_engine_memory memory = {.packed = packed, .states = model->states};
     for (int group = 0; group < BH_PAGE_GROUPS; group++)
         memory.pages[group] = bh_cache_array(model->cache, (enum bh_item_kind)group);
     bh_engine_attach(model->engine, &memory);
@@ -278,12 +300,21 @@ bool bh_model_plan(struct bh_model *model, const json_t *launch, const struct bh
                    struct bh_error *error)
 {
     *model = (struct bh_model){.options = engine_options(launch, progress), .cache_file = -1};
+    if (json_object_get(launch, "draft")) {
+        model->draft = bh_allocate(1, sizeof *model->draft);
+        model->draft_launch = bh_draft_launch(launch);
+        if (!bh_model_plan(model->draft, model->draft_launch, progress, error))
+            return bh_error_prefix(error, "the draft model");
+        if (!bh_draft_make_way(model, launch, error))
+            return false;
+    }
     return open_engine(model, launch, error);
 }
 
 bool bh_model_check(struct bh_model *model, json_t *launch, struct bh_error *error)
 {
-    return divide_memory(model, launch, error) && create_intake(model, launch, error);
+    return divide_memory(model, launch, error) && create_intake(model, launch, error) &&
+           bh_draft_check_vocabulary(model, error);
 }
 
 bool bh_model_load(struct bh_model *model, json_t *launch, const struct bh_progress *progress,
@@ -293,13 +324,17 @@ bool bh_model_load(struct bh_model *model, json_t *launch, const struct bh_progr
     if (!bh_model_plan(model, launch, progress, error) || !divide_memory(model, launch, error) ||
         !(first ? load_first(model, launch, error) : load_again(model, launch, error)))
         return false;
-    attach(model);
-    if (!load_gpus(model, error))
+    char *packed = model->weights.bytes;
+    attach(model, packed);
+    if (model->draft)
+        attach(model->draft, packed ? packed + bh_weights_draft_offset(model->engine) : NULL);
+    if (!load_gpus(model, error) || (model->draft && !load_gpus(model->draft, error)))
         return false;
     const json_t *settings = json_object_get(launch, "settings");
     if (is_set(settings, "mlock"))
         lock_weights(model);
-    return !first || !is_set(settings, "warmup") || warm_up(model, error);
+    return !first || !is_set(settings, "warmup") ||
+           (warm_up(model, error) && (!model->draft || warm_up(model->draft, error)));
 }
 
 void bh_model_release(struct bh_model *model)
@@ -309,6 +344,10 @@ void bh_model_release(struct bh_model *model)
         bh_intake_destroy(model->intake);
     if (model->engine)
         bh_engine_destroy(model->engine);
+    if (model->draft)
+        bh_model_release(model->draft); /* whose threads that engine used */
+    free(model->draft);
+    json_decref(model->draft_launch);
     if (model->source)
         bh_source_destroy(model->source);
     if (model->projector)

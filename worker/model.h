@@ -19,6 +19,9 @@ struct bh_model {
     int cache_file; /* or -1 */
     struct bh_cache *cache;
     struct bh_engine_array states;
+    /* NULL without one. It has no intake, and no weights of its own: they lie in this model's. */
+    struct bh_model *draft;
+    json_t *draft_launch;
 };
 
 /* Loads what the launch object names (ipc/launch.h), which must outlive the model. The engine

@@ -71,13 +71,24 @@ static bool commit(struct bh_engine *engine, int descriptor, char *bytes, size_t
     return work.failure == 0;
 }
 
-bool bh_weights_pack(int descriptor, struct bh_engine *engine, struct bh_error *error)
+size_t bh_weights_draft_offset(const struct bh_engine *engine)
+{
+    return bh_round_up(bh_engine_facts(engine)->packed_bytes, HUGE_PAGE);
+}
+
+size_t bh_weights_bytes(const struct bh_engine *engine, const struct bh_engine *draft)
+{
+    return bh_weights_draft_offset(engine) + (draft ? bh_engine_facts(draft)->packed_bytes : 0);
+}
+
+bool bh_weights_pack(int descriptor, struct bh_engine *engine, struct bh_engine *draft,
+                     struct bh_error *error)
 {
     int seals = fcntl(descriptor, F_GET_SEALS);
     if (seals >= 0 && (seals & SEALS) == SEALS)
         return true;
 
-    size_t size = bh_round_up(bh_engine_facts(engine)->packed_bytes, HUGE_PAGE);
+    size_t size = bh_round_up(bh_weights_bytes(engine, draft), HUGE_PAGE);
     if (ftruncate(descriptor, 0) != 0 || ftruncate(descriptor, (off_t)size) != 0)
         return bh_fail_errno(error, "cannot size the shared memory for the weights");
     if (size > 0) {
@@ -90,6 +101,8 @@ bool bh_weights_pack(int descriptor, struct bh_engine *engine, struct bh_error *
                           "cannot get %s of shared memory for the weights; free some, or use "
                           "--no-repack to run them from the file",
                           bh_size_text(size).text);
+        if (committed && draft)
+            bh_engine_pack(draft, bytes + bh_weights_draft_offset(engine));
         if (bytes)
             munmap(bytes, size);
         if (!committed)

@@ -11,8 +11,13 @@ struct bh_weights {
     size_t size;
 };
 
+/* The draft model, which may be NULL, has its weights after the model's. */
+size_t bh_weights_draft_offset(const struct bh_engine *engine);
+size_t bh_weights_bytes(const struct bh_engine *engine, const struct bh_engine *draft);
+
 /* Does nothing if a worker before this one got as far as the seals. */
-BH_MUST_USE bool bh_weights_pack(int descriptor, struct bh_engine *engine, struct bh_error *error);
+BH_MUST_USE bool bh_weights_pack(int descriptor, struct bh_engine *engine, struct bh_engine *draft,
+                                 struct bh_error *error);
 
 BH_MUST_USE bool bh_weights_map(struct bh_weights *weights, int descriptor, size_t packed_bytes,
                                 struct bh_error *error);

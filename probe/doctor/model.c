@@ -108,15 +108,18 @@ static void try_all(struct bh_survey *survey, json_t *launch, json_t *report)
 
 json_t *bh_doctor_try_model(struct bh_survey *survey, json_t *model)
 {
+    struct bh_file_set draft = {0};
+    const char *draft_path = json_string_value(json_object_get(model, "draft"));
     const char *projector_path = json_string_value(json_object_get(model, "projector"));
     json_t *report = json_pack("{sO sb}", "name", json_object_get(model, "name"), "passed", false);
     struct bh_file_set files = {0};
     struct bh_file_set projector = {0};
     struct bh_error error;
     if (bh_file_set_open(&files, json_string_value(json_object_get(model, "path")), &error) &&
-        (!projector_path || bh_file_set_open(&projector, projector_path, &error))) {
+        (!projector_path || bh_file_set_open(&projector, projector_path, &error)) &&
+        (!draft_path || bh_file_set_open(&draft, draft_path, &error))) {
         json_t *launch = json_copy(model);
-        bh_launch_name_files(launch, &files, &projector);
+        bh_launch_name_files(launch, &files, &projector, &draft);
         try_all(survey, launch, report);
         json_decref(launch);
     } else {
@@ -124,5 +127,6 @@ json_t *bh_doctor_try_model(struct bh_survey *survey, json_t *model)
     }
     bh_file_set_close(&files);
     bh_file_set_close(&projector);
+    bh_file_set_close(&draft);
     return report;
 }

@@ -254,6 +254,17 @@ def test_hf_fetches_the_projector_unless_told_not_to(tmp_path):
         assert fetched.endswith("/mmproj-x-f16.gguf") and projector("--offline") == fetched
 
 
+def test_hfd_fetches_a_draft_model_and_gives_way_to_a_later_md(tmp_path):
+    with Hub() as hub:
+        hub.files = {name: name.encode() for name in ("x-Q4_K_M.gguf", "x-Q8_0.gguf")}
+        env = {"HF_HUB_CACHE": str(tmp_path), "HF_ENDPOINT": hub.url, "HF_HUB_OFFLINE": "0"}
+        (model,) = resolve("-hf", REPOSITORY, "-hfd", f"{REPOSITORY}:Q8_0", env=env)[0]["models"]
+        assert model["path"].endswith("/x-Q4_K_M.gguf") and model["draft"].endswith("/x-Q8_0.gguf")
+        env["LLAMA_ARG_HFD_REPO"] = "owner/missing"
+        (other,) = resolve("-m", model["path"], "-md", model["path"], env=env)[0]["models"]
+        assert other["draft"] == model["path"]
+
+
 def test_hf_takes_a_cached_model_offline(tmp_path):
     repository = tmp_path / "hub" / "models--owner--name"
     snapshot = repository / "snapshots" / ("a" * 40)

@@ -1,14 +1,17 @@
 """Drafts change how many steps a reply takes, and nothing else."""
 
 import json
+import os
+import shutil
+import tempfile
 
 import pytest
 
 from support.families import VARIANTS
-from support.models import TOKENS
+from support.models import TOKENS, Shape, gguf_metadata, make_gguf
 from support.native import Native
 from support.replies import Outcome, random_tokens, sampled
-from support.server import Server
+from support.server import Server, bulkhead
 from support.supervision import replace_worker
 from support.twins import Twins
 from support.vision import make_picture, make_vision_model, picture_file
@@ -17,7 +20,8 @@ CONTEXT = 256
 PROMPT = random_tokens(0, 45)
 # A reply of three letters repeats itself often, and never for long.
 LETTERS = {"logit_bias": [[ord("a"), 42], [ord("b"), 40], [ord("c"), 39]], "temperature": 2}
-EAGER = {"draft_adaptive": False}
+EAGER = {"draft_adaptive": False, "draft_p_min": 1}  # which leaves the drafting to lookup
+BY_MODEL = {"draft_adaptive": False, "draft_lookup": False, "draft_max": 4}
 PLAIN = {"draft_max": 0, "cache_prompt": False}
 ROWS = {"type": "array", "minItems": 9, "maxItems": 9, "items": {"enum": [{"on": 1}, {"off": 2}]}}
 REQUESTS = {
@@ -53,9 +57,12 @@ def metrics(server):
 
 @pytest.fixture(scope="module", params=["mistral", "qwen3.5-moe", "falcon-mamba"])
 def server(request, build_dir, tmp_path_factory):
-    """With windows, hybrid with experts, and recurrent."""
-    model = Twins(VARIANTS[request.param]).write_gguf(tmp_path_factory.mktemp("model") / "m.gguf")
-    with Server("-m", model, "-c", CONTEXT, "-t", 1) as server:
+    """With windows, hybrid with experts, and recurrent. Each has a copy of itself for drafts."""
+    folder = tmp_path_factory.mktemp("model")
+    model = Twins(VARIANTS[request.param]).write_gguf(folder / "m.gguf")
+    draft = shutil.copy(model, folder / "draft.gguf")
+    with Server("-m", model, "-md", draft, "-c", CONTEXT, "-t", 1) as server:
+        os.remove(draft)  # the broker holds it
         yield server
 
 
@@ -68,10 +75,26 @@ def native(server):
 @pytest.mark.parametrize("name", REQUESTS)
 def test_no_bit_of_a_reply_changes(native, name):
     request = body(**REQUESTS[name])
-    plain, eager = (native.request(request | way) for way in (PLAIN, EAGER))
-    assert comparable(eager) == comparable(plain)
+    plain = native.request(request | PLAIN)
     assert Outcome(plain).timings["draft_n"] == 0
-    assert 0 < Outcome(eager).timings["draft_n_accepted"] <= Outcome(eager).timings["draft_n"]
+    for way in EAGER, BY_MODEL:
+        drafted = native.request(request | way)
+        assert comparable(drafted) == comparable(plain)
+        timings = Outcome(drafted).timings
+        assert timings["draft_n_accepted"] <= timings["draft_n"]
+        # Only a grammar keeps a model from guessing what it will say.
+        assert timings["draft_n_accepted"] > 0 or (way is BY_MODEL and name == "schema")
+
+
+def test_a_model_guesses_its_own_samples_also_after_a_crash(server, native):
+    request = sampled(random_tokens(1, 150), 200, repeat_penalty=1.3)
+    expected = Outcome(native.request(request | PLAIN))
+    for crashes in False, True:
+        if crashes:
+            replace_worker(server)
+        outcome = Outcome(native.request(request | BY_MODEL))
+        assert outcome.scores == expected.scores
+        assert outcome.timings["draft_n_accepted"] == outcome.timings["draft_n"] > 140
 
 
 def test_the_counts_add_up_and_only_accepted_tokens_reach_the_cache(server, native):
@@ -152,3 +175,34 @@ def test_flags_and_fields_are_those_of_llama_server(seeing):
     assert (settings["speculative.n_max"], settings["speculative.type"]) == (5, "none")
     refused = seeing.post("/completion", {"prompt": "a", "speculative.p_min": 2})
     assert refused.status == 400 and "speculative.p_min" in refused.text
+
+
+def test_a_draft_model_of_another_shape_and_a_few_tokens_less(build_dir, tmp_path):
+    size = len(TOKENS) + 20
+    model = make_gguf(tmp_path / "m.gguf", vocabulary=size)
+    draft = make_gguf(tmp_path / "d.gguf", "qwen3", width=64, layers=1, weight_type="Q8_0")
+    flags = ["-md", draft, "-cd", 100, "-ctkd", "f16", "-ngld", 99, "-np", 1, "-t", 2]
+    with Server("-m", model, *flags) as server, Native(server.socket) as native:
+        assert "for up to 100 tokens, on the CPU" in server.log
+        request = body(prompts=[{"tokens": [size - 1] * 40}], repeat_penalty=1.1)
+        plain, drafted = (Outcome(native.request(request | way)) for way in (PLAIN, BY_MODEL))
+        assert drafted.scores == plain.scores
+        assert 0 < drafted.timings["draft_n_accepted"] < min(drafted.timings["draft_n"], 60)
+        assert Outcome(native.request(sampled(PROMPT * 3, 9) | BY_MODEL)).timings["draft_n"] == 0
+
+
+def test_a_draft_model_that_cannot_serve_is_named_with_the_reason(build_dir, tiny_model, tmp_path):
+    tokens = gguf_metadata("llama", Shape(), None)["tokenizer.ggml.tokens"]
+    swapped = {"tokenizer.ggml.tokens": [*tokens[:9], *tokens[9:99][::-1], *tokens[99:]]}
+    (tmp_path / "text.gguf").write_text("no model")
+    for draft, complaint in [
+        (tmp_path / "missing.gguf", "-md: "),
+        (tmp_path / "text.gguf", "the draft model: "),
+        (make_gguf(tmp_path / "a.gguf", vocabulary=1000), f"it has 1000 tokens, not {len(TOKENS)}"),
+        (make_gguf(tmp_path / "b.gguf", metadata=swapped), "tokens differ, from token 9 on"),
+    ]:
+        with tempfile.TemporaryDirectory() as folder:
+            flags = ["--port", 0, "--socket", f"{folder}/socket", "-md", draft]
+            result = bulkhead("serve", "-m", tiny_model, *flags)
+        assert result.returncode != 0
+        assert complaint in result.stderr and str(draft) in result.stderr

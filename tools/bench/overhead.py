@@ -18,7 +18,8 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from bench.serving import NO_DRAFTS, (
+from bench.serving import (
+    NO_DRAFTS,
     PAGE_TOKENS,
     BenchmarkError,
     Map,
@@ -120,7 +121,9 @@ def main() -> int:
     parser.add_argument("--streams", type=int, default=1000)
     given = parser.parse_args()
 
-    with Served(given.bulkhead, "serve", "-m", given.model, "-t", given.threads, *NO_DRAFTS) as server:
+    with Served(
+        given.bulkhead, "serve", "-m", given.model, "-t", given.threads, *NO_DRAFTS
+    ) as server:
         stream_costs(server, 4, 0)
         rounds = [stream_costs(server, given.tokens, seed + 1) for seed in range(given.rounds)]
         trips = [round_trip_seconds(server) for _ in range(200)]

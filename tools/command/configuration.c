@@ -7,6 +7,7 @@
 #include <sched.h>
 #include <unistd.h>
 
+#include "base/check.h"
 #include "base/file_set.h"
 #include "base/log.h"
 #include "base/utf8.h"
@@ -41,10 +42,14 @@ static json_t *part_of(json_t *layer, const char *prefix, bool with_nulls)
 
 static void lay_over(json_t *flags, json_t *layer)
 {
-    /* A layer that says where the model comes from overrides both ways of saying so. */
-    if (json_object_get(layer, "model.path") || json_object_get(layer, "input.repository")) {
-        json_object_del(flags, "model.path");
-        json_object_del(flags, "input.repository");
+    /* A layer that says where a model comes from overrides both ways of saying so. */
+    static const char *const ways[][2] = {{"model.path", "input.repository"},
+                                          {"model.draft", "input.draft_repository"}};
+    for (size_t at = 0; at < BH_COUNT(ways); at++) {
+        if (json_object_get(layer, ways[at][0]) || json_object_get(layer, ways[at][1])) {
+            json_object_del(flags, ways[at][0]);
+            json_object_del(flags, ways[at][1]);
+        }
     }
     json_object_update(flags, layer);
 }
@@ -53,7 +58,8 @@ static void lay_over(json_t *flags, json_t *layer)
 static json_t *merge(const struct bh_arguments *arguments, json_t *entry)
 {
     static const char identity[] =
-        "model.path model.projector model.aliases input.repository input.repository_file";
+        "model.path model.projector model.draft model.aliases input.repository "
+        "input.repository_file input.draft_repository";
     json_t *flags = json_object();
     json_t *layers[] = {arguments->from_variables, entry, arguments->from_command_line};
     for (size_t at = 0; at < 3; at++) {
@@ -175,17 +181,32 @@ static json_t *make_model(json_t *flags)
     return model;
 }
 
-static bool download(json_t *flags, json_t *model, struct bh_error *error)
+/* Sets the model's `key` to the local path, and its setting `quantizes` if that is called for. */
+static bool fetch(json_t *flags, struct bh_hub_request request, json_t *model, const char *key,
+                  const char *quantizes, struct bh_error *error)
 {
     bool quantize = false;
+    request.token = text_of(flags, "input.repository_token");
+    request.offline = json_is_true(json_object_get(flags, "input.offline"));
+    request.show_progress = true;
+    request.quantize = &quantize;
+    char *path = bh_hub_fetch(&request, error);
+    if (!path)
+        return false;
+    bool named = json_object_set_new(model, key, json_string(path)) == 0 ||
+                 bh_fail(error, BH_ERROR_INVALID, "the path %s is not UTF-8; set HF_HOME", path);
+    free(path);
+    if (quantize)
+        json_object_set_new(json_object_get(model, "settings"), quantizes, json_true());
+    return named;
+}
+
+static bool download_model(json_t *flags, json_t *model, struct bh_error *error)
+{
     char *projector = NULL;
     struct bh_hub_request request = {
         .repository = text_of(flags, "input.repository"),
         .file = text_of(flags, "input.repository_file"),
-        .token = text_of(flags, "input.repository_token"),
-        .offline = json_is_true(json_object_get(flags, "input.offline")),
-        .show_progress = true,
-        .quantize = &quantize,
         .projector = wants_projector(flags) && !text_of(model, "projector") ? &projector : NULL,
     };
     if (!request.repository)
@@ -195,17 +216,18 @@ static bool download(json_t *flags, json_t *model, struct bh_error *error)
     if (old_file && !request.file)
         request.file = strrchr(old_file, '/') ? strrchr(old_file, '/') + 1 : old_file;
 
-    char *path = bh_hub_fetch(&request, error);
-    if (!path)
-        return false;
-    bool named = json_object_set_new(model, "path", json_string(path)) == 0 ||
-                 bh_fail(error, BH_ERROR_INVALID, "the path %s is not UTF-8; set HF_HOME", path);
-    free(path);
+    bool fetched = fetch(flags, request, model, "path", "quantize", error);
     offer_projector(flags, model, projector);
     free(projector);
-    if (quantize)
-        json_object_set_new(json_object_get(model, "settings"), "quantize", json_true());
-    return named;
+    return fetched;
+}
+
+static bool download(json_t *flags, json_t *model, struct bh_error *error)
+{
+    struct bh_hub_request draft = {.repository = text_of(flags, "input.draft_repository")};
+    return download_model(flags, model, error) &&
+           (!draft.repository || fetch(flags, draft, model, "draft", "draft_quantize", error) ||
+            bh_error_prefix(error, "-hfd"));
 }
 
 static bool check_refusals(json_t *flags, struct bh_error *error)
@@ -226,6 +248,11 @@ static bool check_files(json_t *flags, struct bh_error *error)
     if (!text_of(flags, "input.repository") &&
         !bh_file_set_open(&files, text_of(flags, "model.path"), error))
         return false;
+    bh_file_set_close(&files);
+    const char *draft = text_of(flags, "model.draft");
+    if (draft && !text_of(flags, "input.draft_repository") &&
+        !bh_file_set_open(&files, draft, error))
+        return bh_error_prefix(error, "-md");
     bh_file_set_close(&files);
     return !projector || access(projector, R_OK) == 0 ||
            bh_fail_errno(error, "--mmproj: cannot read %s", projector);

@@ -299,6 +299,22 @@ uint32_t bh_chain_reserve(struct bh_chain *chain, uint32_t end)
     return end;
 }
 
+void bh_chain_list_pages(const struct bh_chain *chain, struct bh_sequence *sequence,
+                         bh_page_tables *tables)
+{
+    size_t count = bh_divide_up(sequence->start + sequence->row_count, BH_PAGE_TOKENS);
+    for (int group = 0; group < BH_PAGE_GROUPS; group++) {
+        if (!has_group(chain, group))
+            continue;
+        sequence->page_table[group] = (uint32_t)tables->count;
+        BH_LIST_RESERVE(tables, count);
+        for (size_t page = 0; page < count; page++) {
+            const struct bh_item *item = chain->pages.items[page].items[group];
+            tables->items[tables->count++] = item ? item->slot : 0;
+        }
+    }
+}
+
 static struct bh_label label_of(const struct bh_chain *chain, uint32_t page, enum bh_rank rank)
 {
     return (struct bh_label){chain->pages.items[page].name, chain->owner, page, rank};

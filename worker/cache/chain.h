@@ -31,6 +31,8 @@ struct bh_chain_page {
     enum bh_rank checkpoint;               /* at its end; BH_RANK_PASSING if none is due */
 };
 
+typedef BH_LIST(uint32_t) bh_page_tables;
+
 /* All zeros but for the first two is an empty chain. Others only read it. */
 struct bh_chain {
     struct bh_chain_store *store;
@@ -67,6 +69,9 @@ uint32_t bh_chain_take_cached(struct bh_chain *chain, void *state);
 /* Allocates pages for a step that should reach `end`. Returns where the step can end: earlier if a
  * checkpoint is due or the pool is full. */
 uint32_t bh_chain_reserve(struct bh_chain *chain, uint32_t end);
+/* Appends the tables that reach the sequence's last row, and points it to them. */
+void bh_chain_list_pages(const struct bh_chain *chain, struct bh_sequence *sequence,
+                         bh_page_tables *tables);
 /* After that step, publishes what it completed. `vouched` says that it gave sound logits. */
 void bh_chain_extend(struct bh_chain *chain, uint32_t end, const void *state, bool vouched);
 

@@ -93,23 +93,6 @@ static void apply_prompt_work(struct bh_generation *reply, const uint64_t *value
         echo_next(reply, NULL);
 }
 
-struct bh_draft_wishes bh_generation_draft_wishes(const struct bh_generation *reply)
-{
-    const struct bh_request *request = reply->rules->request;
-    uint32_t context = BH_MIN(request->context, request->intake->context);
-    /* A step yields one token more than it accepts. */
-    uint64_t room = BH_MIN(reply->rules->most_tokens - reply->timings.predicted,
-                           context - BH_MIN(reply->choice.count, context));
-    uint64_t most = reply->timings.predicted && room ? BH_MIN(room - 1, BH_MOST_DRAFTED) : 0;
-    return (struct bh_draft_wishes){
-        .most = (uint32_t)BH_MIN((uint64_t)BH_MAX(request->draft_max, 0), most),
-        .least = (uint32_t)BH_MIN((uint64_t)BH_MAX(request->draft_min, 0), most),
-        .least_confidence = (float)request->draft_p_min,
-        .lookup = request->draft_lookup,
-        .adaptive = request->draft_adaptive,
-    };
-}
-
 static void apply_draft(struct bh_generation *reply, const uint64_t *values)
 {
     reply->timings.drafted += values[0];
@@ -121,23 +104,6 @@ static void count_draft(struct bh_generation *reply, uint32_t drafted, uint32_t 
     struct bh_entry entry = {BH_ENTRY_DRAFT, .values = {drafted, accepted}};
     record(reply, entry);
     apply_draft(reply, entry.values);
-}
-
-bool bh_generation_best_suffice(const struct bh_generation *reply, uint32_t rows)
-{
-    const struct bh_request *request = reply->rules->request;
-    const struct bh_choice *choice = &reply->choice;
-    /* The prompt's tokens, and those that end reasoning, are scored wherever they rank. */
-    bool scores_all = request->logprobs >= 0 &&
-                      (!request->post_sampling_probs || request->reasoning_budget >= 0 ||
-                       choice->wanted + 1 < choice->count);
-    /* Logits that stand for no token may be among the largest. */
-    uint32_t padding =
-        request->intake->facts->vocabulary_size - (uint32_t)request->intake->token_count;
-    return !reply->matcher && !scores_all && padding < BH_MOST_BEST &&
-           bh_sampler_stays_within(&reply->rules->sampler,
-                                   &(struct bh_sampler_step){choice->tokens, choice->count},
-                                   rows - 1, BH_MOST_BEST - padding);
 }
 
 void bh_generation_note_work(struct bh_generation *reply, const struct bh_choice_work *work)
@@ -317,6 +283,17 @@ static struct bh_scores score(const struct bh_generation *reply, struct bh_candi
     return scores;
 }
 
+struct bh_sampler_step bh_generation_sampler_step(const struct bh_generation *reply, uint32_t ahead)
+{
+    return (struct bh_sampler_step){
+        .history = reply->choice.tokens,
+        .history_count = reply->choice.count + ahead,
+        .key = {reply->rules->seed, reply->events.choice,
+                (uint32_t)reply->timings.predicted + ahead},
+        .mu = reply->mu,
+    };
+}
+
 /* Returns false if no token is possible. */
 static bool choose(struct bh_generation *reply, struct bh_candidates *set,
                    struct bh_candidate *chosen)
@@ -334,12 +311,7 @@ static bool choose(struct bh_generation *reply, struct bh_candidates *set,
             return false;
         bh_candidates_rescan(set);
     }
-    struct bh_sampler_step step = {
-        .history = reply->choice.tokens,
-        .history_count = reply->choice.count,
-        .key = {rules->seed, reply->events.choice, (uint32_t)reply->timings.predicted},
-        .mu = reply->mu,
-    };
+    struct bh_sampler_step step = bh_generation_sampler_step(reply, 0);
     if (!bh_sampler_choose(&rules->sampler, &step, set, chosen))
         return false;
     if (step.mu != reply->mu) {

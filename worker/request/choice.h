@@ -41,8 +41,9 @@ void bh_generation_open(struct bh_generation *reply, uint32_t index, const struc
 /* Accepts all zeros. */
 void bh_generation_release(struct bh_generation *reply);
 
-struct bh_draft_wishes bh_generation_draft_wishes(const struct bh_generation *reply);
-bool bh_generation_best_suffice(const struct bh_generation *reply, uint32_t rows);
+/* For the token so far beyond the next. */
+struct bh_sampler_step bh_generation_sampler_step(const struct bh_generation *reply,
+                                                  uint32_t ahead);
 void bh_generation_note_work(struct bh_generation *reply, const struct bh_choice_work *work);
 BH_MUST_USE bool bh_generation_advance(struct bh_generation *reply, float *logits,
                                        struct bh_error *error);
@@ -52,3 +53,9 @@ BH_MUST_USE bool bh_generation_replay(struct bh_generation *reply, const struct 
 /* A request keeps the context that it began with, which a reload may since have lowered. */
 BH_MUST_USE bool bh_generation_check_room(const struct bh_generation *reply,
                                           struct bh_error *error);
+
+/* ahead.c, for the like-named calls of job.h. */
+bool bh_generation_best_suffice(const struct bh_generation *reply, uint32_t rows);
+struct bh_draft_wishes bh_generation_draft_wishes(const struct bh_generation *reply);
+struct bh_guess bh_generation_guess(struct bh_generation *reply, const int32_t *drafted,
+                                    uint32_t count, float *logits);

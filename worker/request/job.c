@@ -244,6 +244,12 @@ struct bh_draft_wishes bh_job_draft_wishes(const struct bh_job *job, uint32_t in
                             : (struct bh_draft_wishes){0};
 }
 
+struct bh_guess bh_job_guess(struct bh_job *job, uint32_t index, const int32_t *drafted,
+                             uint32_t count, float *logits)
+{
+    return bh_generation_guess(&job->replies[index], drafted, count, logits);
+}
+
 bool bh_job_best_suffice(const struct bh_job *job, uint32_t index, uint32_t rows)
 {
     return job->reply_count && bh_generation_best_suffice(&job->replies[index], rows);

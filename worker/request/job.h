@@ -92,6 +92,17 @@ struct bh_draft_wishes {
 
 struct bh_draft_wishes bh_job_draft_wishes(const struct bh_job *job, uint32_t index);
 
+struct bh_guess {
+    int32_t token;    /* BH_NO_TOKEN if the logits allow none */
+    float confidence; /* its probability by those logits */
+};
+
+/* What the choice would sample from a draft model's logits, after `count` drafted tokens. It uses
+ * the draw that the real token will, so that like logits give the same token. The logits are as
+ * wide as the model's, may hold -INFINITY, and may be overwritten. */
+struct bh_guess bh_job_guess(struct bh_job *job, uint32_t index, const int32_t *drafted,
+                             uint32_t count, float *logits);
+
 /* Whether the choice's next `rows` rows of logits matter only in their BH_MOST_BEST largest. */
 bool bh_job_best_suffice(const struct bh_job *job, uint32_t index, uint32_t rows);
 

@@ -2,7 +2,7 @@ request_dependencies = [ipc, engine_format, engine_text, engine_chat, engine_sam
                         engine_image, xxhash]
 request_library = static_library(
   'request',
-  'choice.c', 'conversation.c', 'embedder.c', 'events.c', 'fields.c', 'fit.c', 'inputs.c',
+  'ahead.c', 'choice.c', 'conversation.c', 'embedder.c', 'events.c', 'fields.c', 'fit.c', 'inputs.c',
   'intake.c', 'job.c', 'pictures.c', 'prompt.c', 'query.c', 'record.c', 'rules.c', 'stop.c',
   'stream.c', 'values.c',
   dependencies: request_dependencies,

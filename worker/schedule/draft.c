@@ -33,11 +33,8 @@ static void prepare(struct bh_scheduler *scheduler, struct bh_task *task, uint32
     wishes.least = BH_MIN(wishes.least, wishes.most);
     if (wishes.most == 0)
         return;
-    if (!task->guesser) {
-        task->guesser = bh_allocate(1, sizeof *task->guesser);
-        task->guesser->job = task->request->job;
-        task->guesser->index = task->index;
-    }
+    if (!task->guesser)
+        task->guesser = bh_guesser_create(task->request->job, task->index);
     task->guesser->draft.wishes = wishes;
     task->guesser->draft.rows_at_stake = scheduler->facts->state_bytes ? task->rows : 0;
     BH_LIST_PUSH(&scheduler->guessers, task->guesser);
@@ -111,9 +108,7 @@ uint32_t bh_draft_settle(struct bh_scheduler *scheduler, struct bh_task *task, u
 
 void bh_draft_forget(struct bh_task *task)
 {
-    if (task->guesser)
-        bh_guesser_release(task->guesser);
-    free(task->guesser);
+    bh_guesser_destroy(task->guesser);
     task->guesser = NULL;
     task->is_behind = false;
 }

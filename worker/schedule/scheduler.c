@@ -48,7 +48,11 @@ struct bh_scheduler *bh_scheduler_create(const struct bh_scheduler_options *opti
     scheduler->spare_slots = bh_allocate(options->spare_states + 1, sizeof(uint32_t));
     for (uint32_t at = 0; at < options->spare_states; at++)
         scheduler->spare_slots[at] = options->parallel + at;
-    bh_speculator_init(&scheduler->speculator);
+    struct bh_drafter *drafter = NULL;
+    if (options->draft.engine)
+        drafter = bh_drafter_create(&options->draft, scheduler->facts->vocabulary_size,
+                                    scheduler->store.progress);
+    bh_speculator_init(&scheduler->speculator, drafter);
     update_metrics(scheduler);
     return scheduler;
 }

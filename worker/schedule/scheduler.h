@@ -10,12 +10,14 @@
 #include "ipc/wire.h"
 #include "worker/cache/cache.h"
 #include "worker/request/job.h"
+#include "worker/speculate/drafter.h"
 
 struct bh_scheduler_options {
     struct bh_engine *engine; /* attached to the cache's pages and to `states` */
     struct bh_cache *cache;
-    struct bh_engine_array states; /* `parallel` of them, and the spares */
-    uint32_t spare_states;         /* so many replies of a recurrent model can draft at once */
+    struct bh_engine_array states;   /* `parallel` of them, and the spares */
+    uint32_t spare_states;           /* so many replies of a recurrent model can draft at once */
+    struct bh_drafter_options draft; /* without an engine if there is no draft model */
     struct bh_status *status;
     uint32_t parallel;
     uint32_t max_rows;

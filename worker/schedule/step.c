@@ -18,7 +18,7 @@ struct bh_step_buffers {
     struct bh_sequence *sequences;     /* [parallel] */
     struct bh_open_request **requests; /* [parallel], in the order of the status region */
     int32_t *tokens;                   /* [max_rows] */
-    BH_LIST(uint32_t) page_tables;
+    bh_page_tables page_tables;
     uint32_t part_count;
     uint32_t request_count;
     struct bh_batch batch;
@@ -47,18 +47,6 @@ void bh_step_buffers_destroy(struct bh_step_buffers *step)
     free(step);
 }
 
-static uint32_t add_page_table(struct bh_step_buffers *step, const struct bh_task *task, int group)
-{
-    uint32_t first = (uint32_t)step->page_tables.count;
-    size_t count = bh_divide_up(task->chain.length + task->rows, BH_PAGE_TOKENS);
-    BH_LIST_RESERVE(&step->page_tables, count);
-    for (size_t page = 0; page < count; page++) {
-        const struct bh_item *item = task->chain.pages.items[page].items[group];
-        step->page_tables.items[step->page_tables.count++] = item ? item->slot : 0;
-    }
-    return first;
-}
-
 static void list_parts(struct bh_scheduler *scheduler)
 {
     struct bh_step_buffers *step = scheduler->buffers;
@@ -85,9 +73,7 @@ static void add_sequence(struct bh_scheduler *scheduler, struct bh_task *task)
     *(task->choice->embeds ? &sequence->hidden_count : &sequence->logit_count) = results;
     sequence->best_suffice =
         sequence->logit_count > 0 && bh_job_best_suffice(task->request->job, task->index, results);
-    for (int group = 0; group < BH_PAGE_GROUPS; group++)
-        if (scheduler->facts->page_bytes[group])
-            sequence->page_table[group] = add_page_table(step, task, group);
+    bh_chain_list_pages(&task->chain, sequence, &step->page_tables);
     int32_t *tokens = step->tokens + batch->row_count;
     memcpy(tokens, task->choice->tokens + sequence->start, task->rows * sizeof *tokens);
     if (task->drafted)

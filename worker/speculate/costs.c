@@ -1,19 +1,31 @@
 /* The cost of rows is a rising chain of straight segments, since the first few may be nearly free
  * (while a step waits for memory) or the dearest (when each wakes more experts).
  *
- * Each slope is tracked by a Kalman filter. What is not measured drifts back to a hopeful guess, so
- * a cost that once looked too high is tried again some thousands of steps later. */
+ * A Kalman filter tracks the slopes. Decisions take a cost to be lower the less is known of it, and
+ * what is not measured grows less certain, so a cost that once looked too high is tried again. */
 #include "worker/speculate/costs.h"
 
 #include <math.h>
 
 #include "base/check.h"
 
-static const struct bh_estimate hoped_row = {0.08, 0.08 * 0.08};
-static const struct bh_estimate hoped_guess = {-2.5, 1};
-static const double drift = 1.0 / 4000; /* in each step */
-static const double noise = 0.1 * 0.1;  /* the variance of the logarithm of two steps' ratio */
+enum {
+    LONGEST_INTERVAL = 48
+};
+
+/* Of a row beside one reply: its cost at first, and deviations of all slopes together and of each.
+ */
+static const double usual_row = 0.2;
+static const double common_deviation = 0.15;
+static const double own_deviation = 0.1;
 static const double cheapest_row = 0.002;
+static const double least_doubted = 0.04; /* even a row that seems free may come to cost */
+static const double usual_guess = -2;     /* a logarithm, with a variance of 1 */
+
+static const double noise = 0.1 * 0.1;     /* the variance of the logarithm of two steps' ratio */
+static const double drift = 0.04 / 1000;   /* that of a cost's, for each step: 20% in a thousand */
+static const double hope = 0.7;            /* deviations that are taken off a cost */
+static const double greatest_surprise = 2; /* in deviations; a step may have been interrupted */
 
 static size_t crowd_of(uint32_t replies)
 {
@@ -23,66 +35,108 @@ static size_t crowd_of(uint32_t replies)
     return crowd;
 }
 
-/* Other replies' rows make a plain step longer, and one more row a smaller share of it. */
-static struct bh_estimate hoped_row_of(size_t crowd)
-{
-    double plain = 1 + hoped_row.mean * ((1 << crowd) - 1);
-    return (struct bh_estimate){hoped_row.mean / plain, hoped_row.variance / (plain * plain)};
-}
-
 void bh_costs_init(struct bh_costs *costs)
 {
     *costs = (struct bh_costs){0};
-    for (size_t crowd = 0; crowd < BH_COST_CROWDS; crowd++) {
-        costs->crowds[crowd].guess = hoped_guess;
-        for (size_t segment = 0; segment < BH_COST_SEGMENTS; segment++)
-            costs->crowds[crowd].rows[segment] = hoped_row_of(crowd);
+    for (size_t index = 0; index < BH_COST_CROWDS; index++) {
+        struct bh_crowd_costs *crowd = &costs->crowds[index];
+        /* Other replies make a plain step longer, and one more row a smaller share of it. */
+        double plain = 1 + usual_row * ((1 << index) - 1);
+        for (size_t at = 0; at < BH_COST_SEGMENTS; at++) {
+            crowd->slopes[at] = usual_row / plain;
+            for (size_t other = 0; other < BH_COST_SEGMENTS; other++)
+                crowd->covariances[at][other] = pow(common_deviation / plain, 2);
+            crowd->covariances[at][at] += pow(own_deviation / plain, 2);
+        }
+        crowd->guess = usual_guess;
+        crowd->guess_variance = 1;
     }
 }
 
 static double rows_in(size_t segment, double extra_rows)
 {
-    double start = (1 << segment) / 2;
-    double end = segment + 1 < BH_COST_SEGMENTS ? 1 << segment : INFINITY;
+    double start = (1u << segment) >> 1;
+    double end = segment + 1 < BH_COST_SEGMENTS ? (double)(1u << segment) : INFINITY;
     return BH_MAX(BH_MIN(extra_rows, end) - start, 0);
+}
+
+static double expected_cost(const struct bh_crowd_costs *crowd, double extra_rows)
+{
+    double cost = 1;
+    for (size_t at = 0; at < BH_COST_SEGMENTS; at++)
+        cost += crowd->slopes[at] * rows_in(at, extra_rows);
+    return cost;
 }
 
 double bh_costs_of_step(const struct bh_costs *costs, uint32_t replies, double extra_rows)
 {
-    const struct bh_estimate *rows = costs->crowds[crowd_of(replies)].rows;
+    const struct bh_crowd_costs *crowd = &costs->crowds[crowd_of(replies)];
     double cost = 1;
-    for (size_t segment = 0; segment < BH_COST_SEGMENTS; segment++)
-        cost += rows[segment].mean * rows_in(segment, extra_rows);
+    for (size_t at = 0; at < BH_COST_SEGMENTS; at++) {
+        double slope = crowd->slopes[at] - hope * sqrt(crowd->covariances[at][at]);
+        cost += BH_MAX(slope, cheapest_row) * rows_in(at, extra_rows);
+    }
     return cost;
 }
 
 double bh_costs_of_guess(const struct bh_costs *costs, uint32_t replies)
 {
-    return exp(costs->crowds[crowd_of(replies)].guess.mean);
+    const struct bh_crowd_costs *crowd = &costs->crowds[crowd_of(replies)];
+    return exp(crowd->guess - hope * sqrt(crowd->guess_variance));
 }
 
-static void relax(struct bh_estimate *estimate, struct bh_estimate hope)
+bool bh_costs_need_plain_step(const struct bh_costs *costs, uint32_t replies)
 {
-    estimate->mean += drift * (hope.mean - estimate->mean);
-    estimate->variance += 2 * drift * (hope.variance - estimate->variance);
+    const struct bh_crowd_costs *crowd = &costs->crowds[crowd_of(replies)];
+    return crowd->steps_since_plain > crowd->interval;
 }
 
-/* Takes in a measurement that exceeds what was expected by `surprise`, and that changes by
- * `effects` with each estimate. A step that was interrupted can be out by any amount, so surprises
- * are capped. */
-static void correct(struct bh_estimate *estimates, const double *effects, size_t count,
-                    double surprise)
+/* A measurement that is too surprising is given the variance at which it would not be. */
+static double allow_for(double surprise, double variance)
 {
+    return BH_MAX(variance, fabs(surprise) * sqrt(variance) / greatest_surprise);
+}
+
+static void compare_steps(struct bh_crowd_costs *crowd, uint32_t extra_rows, uint32_t former_rows,
+                          double ratio)
+{
+    double now = expected_cost(crowd, extra_rows);
+    double before = expected_cost(crowd, former_rows);
+    double surprise = log(ratio * before / now);
+    double gains[BH_COST_SEGMENTS] = {0};
+    double effects[BH_COST_SEGMENTS]; /* of each slope on that logarithm */
+    for (size_t at = 0; at < BH_COST_SEGMENTS; at++)
+        effects[at] = rows_in(at, extra_rows) / now - rows_in(at, former_rows) / before;
     double variance = noise;
-    for (size_t at = 0; at < count; at++)
-        variance += effects[at] * effects[at] * estimates[at].variance;
-    double limit = 2 * sqrt(variance);
-    surprise = BH_MAX(BH_MIN(surprise, limit), -limit);
-    for (size_t at = 0; at < count; at++) {
-        double gain = estimates[at].variance * effects[at] / variance;
-        estimates[at].mean += gain * surprise;
-        estimates[at].variance *= 1 - gain * effects[at];
+    for (size_t at = 0; at < BH_COST_SEGMENTS; at++) {
+        for (size_t other = 0; other < BH_COST_SEGMENTS; other++)
+            gains[at] += crowd->covariances[at][other] * effects[other];
+        variance += gains[at] * effects[at];
     }
+    /* Either a step was interrupted or the filter is wrong. Only more measurements can tell. */
+    bool is_doubtful = allow_for(surprise, variance) > variance;
+    if (is_doubtful && (extra_rows == 0) != (former_rows == 0))
+        crowd->interval /= 2;
+    variance = allow_for(surprise, variance);
+    for (size_t at = 0; at < BH_COST_SEGMENTS; at++) {
+        double slope = crowd->slopes[at] + gains[at] * surprise / variance;
+        crowd->slopes[at] = BH_MAX(slope, cheapest_row);
+        for (size_t other = 0; other < BH_COST_SEGMENTS && !is_doubtful; other++)
+            crowd->covariances[at][other] -= gains[at] * gains[other] / variance;
+    }
+}
+
+static void age(struct bh_crowd_costs *crowd, uint32_t extra_rows)
+{
+    for (size_t at = 0; at < BH_COST_SEGMENTS; at++) {
+        double square = pow(crowd->slopes[at] + least_doubted, 2);
+        if (crowd->covariances[at][at] < square)
+            crowd->covariances[at][at] += drift * square;
+    }
+    crowd->guess_variance = BH_MIN(crowd->guess_variance + drift, 1);
+    if (extra_rows == 0 && crowd->steps_since_plain > crowd->interval)
+        crowd->interval = BH_MIN(crowd->interval + crowd->interval / 2 + 1, LONGEST_INTERVAL);
+    crowd->steps_since_plain = extra_rows ? crowd->steps_since_plain + 1 : 0;
 }
 
 static bool follows(const struct bh_costs *costs, struct bh_company company, double seconds)
@@ -94,19 +148,9 @@ void bh_costs_note_step(struct bh_costs *costs, struct bh_company company, uint3
                         double seconds)
 {
     if (follows(costs, company, seconds)) {
-        size_t crowd = crowd_of(company.replies);
-        struct bh_estimate *rows = costs->crowds[crowd].rows;
-        double now = bh_costs_of_step(costs, company.replies, extra_rows);
-        double before = bh_costs_of_step(costs, company.replies, costs->extra_rows);
-        double effects[BH_COST_SEGMENTS];
-        for (size_t at = 0; at < BH_COST_SEGMENTS; at++)
-            effects[at] = rows_in(at, extra_rows) / now - rows_in(at, costs->extra_rows) / before;
-        correct(rows, effects, BH_COST_SEGMENTS, log(seconds / costs->seconds * before / now));
-        for (size_t at = 0; at < BH_COST_SEGMENTS; at++) {
-            rows[at].mean = BH_MAX(rows[at].mean, cheapest_row);
-            relax(&rows[at], hoped_row_of(crowd));
-        }
-        relax(&costs->crowds[crowd].guess, hoped_guess);
+        struct bh_crowd_costs *crowd = &costs->crowds[crowd_of(company.replies)];
+        compare_steps(crowd, extra_rows, costs->extra_rows, seconds / costs->seconds);
+        age(crowd, extra_rows);
     }
     costs->company = company.key;
     costs->extra_rows = extra_rows;
@@ -117,7 +161,11 @@ void bh_costs_note_guess(struct bh_costs *costs, struct bh_company company, doub
 {
     if (!follows(costs, company, seconds))
         return;
-    struct bh_estimate *guess = &costs->crowds[crowd_of(company.replies)].guess;
-    double plain = costs->seconds / bh_costs_of_step(costs, company.replies, costs->extra_rows);
-    correct(guess, &(double){1}, 1, log(seconds / plain) - guess->mean);
+    struct bh_crowd_costs *crowd = &costs->crowds[crowd_of(company.replies)];
+    double plain = costs->seconds / expected_cost(crowd, costs->extra_rows);
+    double surprise = log(seconds / plain) - crowd->guess;
+    /* The plain step is itself an estimate, so this is noisier. */
+    double variance = allow_for(surprise, crowd->guess_variance + 10 * noise);
+    crowd->guess += crowd->guess_variance / variance * surprise;
+    crowd->guess_variance *= 1 - crowd->guess_variance / variance;
 }

@@ -5,6 +5,7 @@
  * between neighbouring steps of the same replies. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 enum {
@@ -12,14 +13,13 @@ enum {
     BH_COST_SEGMENTS = 7 /* the first extra row, the second, up to 4, 8, 16, 32, and more */
 };
 
-struct bh_estimate {
-    double mean;
-    double variance;
-};
-
 struct bh_crowd_costs {
-    struct bh_estimate rows[BH_COST_SEGMENTS];
-    struct bh_estimate guess; /* the logarithm, for one step of the draft model */
+    double slopes[BH_COST_SEGMENTS]; /* the cost of a row in each */
+    double covariances[BH_COST_SEGMENTS][BH_COST_SEGMENTS];
+    double guess; /* the logarithm of the cost of one step of the draft model */
+    double guess_variance;
+    uint32_t steps_since_plain;
+    uint32_t interval; /* between plain steps, which grows as more is known */
 };
 
 struct bh_costs {
@@ -42,6 +42,9 @@ void bh_costs_init(struct bh_costs *costs);
 double bh_costs_of_step(const struct bh_costs *costs, uint32_t replies, double extra_rows);
 /* Likewise, of one step of the draft model. */
 double bh_costs_of_guess(const struct bh_costs *costs, uint32_t replies);
+
+/* Drafts of one length, step after step, would never show what they cost. */
+bool bh_costs_need_plain_step(const struct bh_costs *costs, uint32_t replies);
 
 /* Call after every step. */
 void bh_costs_note_step(struct bh_costs *costs, struct bh_company company, uint32_t extra_rows,

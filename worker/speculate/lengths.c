@@ -12,7 +12,7 @@ enum {
 
 struct outlook {
     double tokens; /* that the step is expected to yield */
-    double rows;   /* with those that it is expected to leave for the next */
+    double debt;   /* the rows that it is expected to leave for the next */
 };
 
 /* Some more tokens of one draft. */
@@ -20,16 +20,16 @@ struct move {
     struct bh_draft *draft;
     uint32_t tokens;
     double gain;
-    double rows;
+    double debt;
 };
 
 static struct outlook outlook_of(const struct bh_draft *draft, uint32_t length)
 {
-    struct outlook outlook = {1, length};
+    struct outlook outlook = {1, 0};
     double all_right = 1;
     for (uint32_t at = 0; at < length; at++) {
         if (draft->rows_at_stake)
-            outlook.rows += all_right * (1 - draft->chances[at]) * (draft->rows_at_stake + at);
+            outlook.debt += all_right * (1 - draft->chances[at]) * (draft->rows_at_stake + at);
         all_right *= draft->chances[at];
         outlook.tokens += all_right;
     }
@@ -41,7 +41,7 @@ static struct move lengthen(struct bh_draft *draft, uint32_t tokens)
     struct outlook before = outlook_of(draft, draft->chosen);
     struct outlook after = outlook_of(draft, draft->chosen + tokens);
     return (struct move){draft, tokens, log(after.tokens / before.tokens),
-                         after.rows - before.rows};
+                         after.debt - before.debt};
 }
 
 /* A draft that pays no heed to costs goes first, and whole. */
@@ -57,17 +57,27 @@ static struct move best_move(const struct bh_offer *left, struct bh_draft *const
             continue;
         if (!draft->wishes.adaptive)
             return lengthen(draft, possible);
+        if (bh_costs_need_plain_step(left->costs, left->company.replies))
+            continue;
         struct move move = lengthen(draft, fewest);
-        if (!best.draft || move.gain * best.rows > best.gain * move.rows)
+        if (!best.draft ||
+            move.gain / (move.tokens + move.debt) > best.gain / (best.tokens + best.debt))
             best = move;
     }
     return best;
 }
 
-static double worth(const struct bh_offer *offer, double gain, double rows)
+/* The next step may have few rows or many, so a debt is priced at whichever is dearer. */
+static double worth(const struct bh_offer *offer, double gain, uint32_t drafted, double debt)
 {
-    double cost = bh_costs_of_step(offer->costs, offer->company.replies, offer->extra_rows + rows);
-    return gain - offer->company.replies * log(cost + offer->spent);
+    const struct bh_costs *costs = offer->costs;
+    uint32_t replies = offer->company.replies;
+    double rows = offer->extra_rows + drafted;
+    double cost = bh_costs_of_step(costs, replies, rows);
+    if (debt > 0)
+        cost = fmax(cost + bh_costs_of_step(costs, replies, debt) - 1,
+                    bh_costs_of_step(costs, replies, rows + debt));
+    return gain - replies * log(cost + offer->spent);
 }
 
 /* Later rows may be cheaper than the first, so it goes all the way, and then back to the best. */
@@ -80,16 +90,16 @@ double bh_lengths_choose(const struct bh_offer *offer, struct bh_draft *const *d
     size_t made = 0;
     size_t kept = 0;
     double gain = 0;
-    double rows = 0;
-    double best = worth(offer, 0, 0);
+    double debt = 0;
+    double best = worth(offer, 0, 0, 0);
     for (struct move move; made < MOST_MOVES && (move = best_move(&left, drafts, count)).draft;) {
         moves[made++] = move;
         left.drafts -= !move.draft->chosen;
         left.rows -= move.tokens;
         move.draft->chosen += move.tokens;
         gain += move.gain;
-        rows += move.rows;
-        double value = worth(offer, gain, rows);
+        debt += move.debt;
+        double value = worth(offer, gain, offer->rows - left.rows, debt);
         if (value > best || !move.draft->wishes.adaptive) {
             best = value;
             kept = made;

@@ -168,6 +168,28 @@ static int32_t sample(const struct bh_job *job, uint32_t index, const int32_t *t
     return (int32_t)(drawn % 50000);
 }
 
+static uint64_t value_of(const float *logits)
+{
+    uint64_t value = 0;
+    for (int at = 0; at < FAKE_VOCABULARY; at++)
+        value |= (uint64_t)logits[at] << (16 * at);
+    return value;
+}
+
+struct bh_guess bh_job_guess(struct bh_job *job, uint32_t index, const int32_t *drafted,
+                             uint32_t count, float *logits)
+{
+    if (isnan(logits[0]))
+        return (struct bh_guess){BH_NO_TOKEN};
+    bh_token_list *tokens = &job->choices[index].tokens;
+    job->choices[index].choice.tokens = BH_LIST_RESERVE(tokens, count);
+    memcpy(tokens->items + tokens->count, drafted, count * sizeof *drafted);
+    uint64_t value = value_of(logits);
+    return (struct bh_guess){
+        sample(job, index, tokens->items, (uint32_t)tokens->count + count, value),
+        (float)(value % 100) / 100};
+}
+
 bool bh_job_advance(struct bh_job *job, uint32_t index, float *logits, struct bh_error *error)
 {
     struct fake_choice *fake = &job->choices[index];
@@ -175,9 +197,7 @@ bool bh_job_advance(struct bh_job *job, uint32_t index, float *logits, struct bh
     assert_false(choice->finished);
     if (isnan(logits[0]))
         return bh_fail(error, BH_ERROR_SYSTEM, "the logits are not numbers");
-    uint64_t value = 0;
-    for (int at = 0; at < FAKE_VOCABULARY; at++)
-        value |= (uint64_t)logits[at] << (16 * at);
+    uint64_t value = value_of(logits);
     assert_int_equal(value, expected_value(job->facts, fake, choice->wanted));
     fake->checked++;
     job->unsent++;

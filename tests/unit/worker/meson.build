@@ -8,6 +8,8 @@ unit_tests += {
   'worker/budget': [worker_policy],
   'worker/cache': [worker_policy],
   'worker/checkpoints': [worker_fakes],
+  'worker/drafts': [worker_fakes],
   'worker/random': [worker_fakes],
   'worker/scheduler': [worker_fakes],
+  'worker/speculation': [worker_fakes],
 }

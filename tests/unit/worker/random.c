@@ -60,6 +60,7 @@ static void submit_any(struct rig *rig)
                         .slips = below(4),
                         .drafts = {.most = ONE_OF(0, 3, BH_MOST_DRAFTED, BH_MOST_DRAFTED),
                                    .least = ONE_OF(0, 0, 3),
+                                   .least_confidence = (float)ONE_OF(0, 0, 1) / 4,
                                    .lookup = below(4)},
                     });
     free(prompt);
@@ -131,6 +132,11 @@ static void disturb_all(bool on_gpu)
         if (on_gpu) {
             options.gpu_pages = bh_divide_up(options.context, BH_PAGE_TOKENS) + ONE_OF(0, 3, 50);
             options.gpu_lag = ONE_OF(0, 50, 400);
+        }
+        if (below(2)) {
+            options.draft_family =
+                below(2) ? options.family : &fake_families[below(BH_COUNT(fake_families))];
+            options.draft_context = ONE_OF(0, 0, 90);
         }
         struct rig *rig = rig_create(options);
         for (int round = 0; round < ROUNDS; round++) {

@@ -48,6 +48,22 @@ static size_t pool_bytes(const struct rig *rig)
     return rig->budget.working + rig->budget.cache_ram;
 }
 
+/* As in a worker, its cache starts empty. */
+static void start_draft_model(struct rig *rig)
+{
+    const struct bh_budget *budget = &rig->draft_budget;
+    struct bh_engine_memory *memory = &rig->draft_engine.memory;
+    struct bh_error error;
+    rig->draft_descriptor = memfd_create("draft", MFD_CLOEXEC);
+    struct bh_cache *cache = bh_cache_open(rig->draft_descriptor, budget->item_bytes,
+                                           budget->working + budget->cache_ram, &error);
+    assert_non_null(cache);
+    for (int group = 0; group < BH_PAGE_GROUPS; group++)
+        memory->pages[group] = bh_cache_array(cache, (enum bh_item_kind)group);
+    rig->draft = (struct bh_drafter_options){&rig->draft_engine, cache, memory->states,
+                                             budget->parallel, budget->context};
+}
+
 void rig_restart(struct rig *rig)
 {
     struct bh_error error;
@@ -60,12 +76,15 @@ void rig_restart(struct rig *rig)
     if (rig->engine.facts.gpu_count > 0)
         rig->engine.gpu =
             fake_gpu_start(&rig->engine, rig->cache, &rig->budget, rig->gpu_lag, &rig->gpu_counts);
+    if (rig->draft_engine.logits)
+        start_draft_model(rig);
     rig->status = (struct bh_status){0};
     rig->scheduler = bh_scheduler_create(&(struct bh_scheduler_options){
         .engine = &rig->engine,
         .cache = rig->cache,
         .states = memory->states,
         .spare_states = rig->budget.spare_states,
+        .draft = rig->draft,
         .status = &rig->status,
         .parallel = rig->budget.parallel,
         .max_rows = rig->engine.max_rows,
@@ -87,6 +106,29 @@ static void check_that_suspects_are_alone(void *context)
         assert_false(job->ended);
         assert_true(!job->suspect || rig->status.step_count == 1);
     }
+}
+
+static void check_that_someone_is_to_blame(void *context)
+{
+    const struct rig *rig = context;
+    assert_true(rig->status.step_count > 0);
+}
+
+static void add_draft_model(struct rig *rig, const struct rig_options *options,
+                            struct bh_budget_request request)
+{
+    struct bh_engine *engine = &rig->draft_engine;
+    fake_engine_init(engine, options->draft_family, 64, BH_MOST_FOLLOWERS);
+    engine->facts.context = options->draft_context ?: rig->budget.context;
+    engine->facts.max_rows = engine->max_rows;
+    engine->facts.max_logits = engine->max_logits;
+    engine->during = check_that_someone_is_to_blame;
+    engine->context = rig;
+    request.parallel = BH_MIN(2 * request.parallel, BH_MOST_FOLLOWERS);
+    struct bh_error error;
+    assert_true(bh_budget_divide(&engine->facts, &request, &rig->draft_budget, &error));
+    engine->memory.states = (struct bh_engine_array){bh_allocate(rig->draft_budget.states + 1, 1),
+                                                     engine->facts.state_bytes};
 }
 
 struct rig *rig_create(struct rig_options options)
@@ -112,6 +154,8 @@ struct rig *rig_create(struct rig_options options)
     assert_true(bh_budget_divide(&rig->engine.facts, &request, &rig->budget, &error));
     rig->engine.memory.states = (struct bh_engine_array){bh_allocate(rig->budget.states + 1, 1),
                                                          rig->engine.facts.state_bytes};
+    if (options.draft_family)
+        add_draft_model(rig, &options, request);
     rig->descriptor = memfd_create("cache", MFD_CLOEXEC);
     rig_restart(rig);
     return rig;
@@ -125,6 +169,11 @@ static void stop_worker(struct rig *rig)
     bh_cache_destroy(rig->cache);
     fake_gpu_stop(rig->engine.gpu);
     close(rig->descriptor);
+    if (!rig->draft.cache)
+        return;
+    assert_int_equal(bh_cache_usage(rig->draft.cache)->held_count, 0);
+    bh_cache_destroy(rig->draft.cache);
+    close(rig->draft_descriptor);
 }
 
 void rig_destroy(struct rig *rig)
@@ -138,6 +187,9 @@ void rig_destroy(struct rig *rig)
     free(rig->engine.memory.states.base);
     free(rig->engine.logits);
     free(rig->engine.hidden);
+    free(rig->draft_engine.memory.states.base);
+    free(rig->draft_engine.logits);
+    free(rig->draft_engine.hidden);
     free(rig);
 }
 

@@ -15,6 +15,8 @@ struct rig_options {
     int64_t cache_ram; /* negative: none */
     size_t gpu_pages;  /* 0: no GPU */
     uint32_t gpu_lag;
+    const struct fake_family *draft_family; /* NULL: no draft model */
+    uint32_t draft_context;
 };
 
 struct rig {
@@ -28,6 +30,10 @@ struct rig {
     size_t cleared_count;
     uint32_t gpu_lag;
     struct fake_gpu_counts gpu_counts;
+    struct bh_engine draft_engine;
+    struct bh_budget draft_budget;
+    struct bh_drafter_options draft;
+    int draft_descriptor;
 };
 
 struct rig *rig_create(struct rig_options options);

@@ -145,5 +145,23 @@ static const struct bh_flag devices[] = {
      .help = "What each worker leaves of each GPU's memory, for the driver and other programs. The "
              "last number serves the remaining GPUs. Without it, 1 GiB or an eighth, whichever is "
              "less."},
+
+    {"--spec-draft-device -devd --device-draft", "NAME,...", BH_FLAG_TEXT,
+     .target = "settings.draft_devices", .convert = convert_devices,
+     .help = "The GPUs of the draft model, which the model itself need not use, or `none`. Without "
+             "it, each worker's main GPU."},
+    {"--spec-draft-ngl -ngld --gpu-layers-draft --n-gpu-layers-draft", "N|auto|all", BH_FLAG_TEXT,
+     .target = "settings.draft_gpu_layers", .variables = "LLAMA_ARG_N_GPU_LAYERS_DRAFT",
+     .convert = bh_convert_layers, .help = "As -ngl, for the draft model."},
+    {"--spec-draft-override-tensor -otd --override-tensor-draft", "PATTERN=DEVICE,...",
+     BH_FLAG_TEXT, .adds = true, .target = "settings.draft_tensor_overrides",
+     .convert = convert_overrides, .help = "As -ot, for the draft model and its devices."},
+    {"--spec-draft-cpu-moe -cmoed --cpu-moe-draft", .target = "settings.draft_cpu_experts",
+     .variables = "LLAMA_ARG_SPEC_DRAFT_CPU_MOE LLAMA_ARG_CPU_MOE_DRAFT",
+     .help = "As --cpu-moe, for the draft model."},
+    {"--spec-draft-n-cpu-moe --spec-draft-ncmoe -ncmoed --n-cpu-moe-draft", "N",
+     BH_INTEGER(-1, INT32_MAX), .target = "settings.draft_cpu_expert_layers",
+     .variables = "LLAMA_ARG_SPEC_DRAFT_N_CPU_MOE LLAMA_ARG_N_CPU_MOE_DRAFT",
+     .help = "As --n-cpu-moe, for the draft model."},
 };
 const struct bh_flag_table bh_device_flags = {"Devices", devices, BH_COUNT(devices)};

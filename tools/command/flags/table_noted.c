@@ -16,7 +16,8 @@
 #define PAGED NOTE("All requests share one paged cache, which finds any prefix by itself.")
 #define MAPPED NOTE("A model's files are always mapped; see --no-repack and --mlock.")
 #define PLAIN_LOG NOTE("The log's form is chosen with --log-format.")
-#define NO_DRAFTS NOTE("This build does not speculate, so there is no draft to tune.")
+#define DRAFT_POOL NOTE("The draft model computes on the model's threads.")
+#define ONE_LOOKUP NOTE("Lookup takes the longest match in the request's text; see --draft-max.")
 
 static const struct bh_flag noted[] = {
     {"--no-host", .variables = "LLAMA_ARG_NO_HOST", SAME_ON_GPU},
@@ -70,44 +71,34 @@ static const struct bh_flag noted[] = {
     {"--visual-max-image-cache", COUNT, NOTE("Recent pictures' encodings are always kept.")},
 
     {"--spec-draft-p-split --draft-p-split", FRACTION,
-     .variables = "LLAMA_ARG_SPEC_DRAFT_P_SPLIT LLAMA_ARG_DRAFT_P_SPLIT", NO_DRAFTS},
-    {"-cd --ctx-size-draft", COUNT, .variables = "LLAMA_ARG_CTX_SIZE_DRAFT", NO_DRAFTS},
-    {"--spec-draft-type-k -ctkd --cache-type-k-draft", "TYPE", BH_FLAG_TEXT,
-     .variables = "LLAMA_ARG_SPEC_DRAFT_CACHE_TYPE_K LLAMA_ARG_CACHE_TYPE_K_DRAFT", NO_DRAFTS},
-    {"--spec-draft-type-v -ctvd --cache-type-v-draft", "TYPE", BH_FLAG_TEXT,
-     .variables = "LLAMA_ARG_SPEC_DRAFT_CACHE_TYPE_V LLAMA_ARG_CACHE_TYPE_V_DRAFT", NO_DRAFTS},
-    {"--spec-draft-device -devd --device-draft", "NAME,...", BH_FLAG_TEXT, NO_DRAFTS},
-    {"--spec-draft-ngl -ngld --gpu-layers-draft --n-gpu-layers-draft", "N|auto|all", BH_FLAG_TEXT,
-     .variables = "LLAMA_ARG_N_GPU_LAYERS_DRAFT", .convert = bh_convert_layers, NO_DRAFTS},
-    {"--spec-draft-override-tensor -otd --override-tensor-draft", "PATTERN=DEVICE,...",
-     BH_FLAG_TEXT, NO_DRAFTS},
-    {"--spec-draft-cpu-moe -cmoed --cpu-moe-draft",
-     .variables = "LLAMA_ARG_SPEC_DRAFT_CPU_MOE LLAMA_ARG_CPU_MOE_DRAFT", NO_DRAFTS},
-    {"--spec-draft-n-cpu-moe --spec-draft-ncmoe -ncmoed --n-cpu-moe-draft", COUNT,
-     .variables = "LLAMA_ARG_SPEC_DRAFT_N_CPU_MOE LLAMA_ARG_N_CPU_MOE_DRAFT", NO_DRAFTS},
+     .variables = "LLAMA_ARG_SPEC_DRAFT_P_SPLIT LLAMA_ARG_DRAFT_P_SPLIT",
+     NOTE("A draft never branches.")},
     {"--spec-draft-threads -td --threads-draft --spec-draft-threads-batch -tbd "
      "--threads-batch-draft",
-     COUNT, NO_DRAFTS},
+     COUNT, DRAFT_POOL},
     {"--spec-draft-cpu-mask -Cd --cpu-mask-draft --spec-draft-cpu-mask-batch -Cbd "
      "--cpu-mask-batch-draft",
-     "HEX", BH_FLAG_TEXT, NO_DRAFTS},
+     "HEX", BH_FLAG_TEXT, DRAFT_POOL},
     {"--spec-draft-cpu-range -Crd --cpu-range-draft -Crbd --cpu-range-batch-draft", "FIRST-LAST",
-     BH_FLAG_TEXT, NO_DRAFTS},
+     BH_FLAG_TEXT, DRAFT_POOL},
     {"--spec-draft-cpu-strict --cpu-strict-draft --spec-draft-cpu-strict-batch "
      "--cpu-strict-batch-draft",
-     COUNT, NO_DRAFTS},
-    {"--spec-draft-prio --prio-draft --spec-draft-prio-batch --prio-batch-draft", COUNT, NO_DRAFTS},
-    {"--spec-draft-poll --poll-draft --spec-draft-poll-batch --poll-batch-draft", COUNT, NO_DRAFTS},
-    {"--spec-replace", "FROM TO", BH_FLAG_PAIR, NO_DRAFTS},
-    {"--spec-ngram-size-n --spec-ngram-size-m --spec-ngram-min-hits", COUNT, NO_DRAFTS},
-    {"--spec-ngram-mod-n-min --spec-ngram-mod-n-max --spec-ngram-mod-n-match", COUNT, NO_DRAFTS},
+     COUNT, DRAFT_POOL},
+    {"--spec-draft-prio --prio-draft --spec-draft-prio-batch --prio-batch-draft", COUNT,
+     DRAFT_POOL},
+    {"--spec-draft-poll --poll-draft --spec-draft-poll-batch --poll-batch-draft", COUNT,
+     DRAFT_POOL},
+    {"--spec-replace", "FROM TO", BH_FLAG_PAIR,
+     NOTE("A draft model has the model's own vocabulary.")},
+    {"--spec-ngram-size-n --spec-ngram-size-m --spec-ngram-min-hits", COUNT, ONE_LOOKUP},
+    {"--spec-ngram-mod-n-min --spec-ngram-mod-n-max --spec-ngram-mod-n-match", COUNT, ONE_LOOKUP},
     {"--spec-ngram-simple-size-n --spec-ngram-simple-size-m --spec-ngram-simple-min-hits", COUNT,
-     NO_DRAFTS},
+     ONE_LOOKUP},
     {"--spec-ngram-map-k-size-n --spec-ngram-map-k-size-m --spec-ngram-map-k-min-hits", COUNT,
-     NO_DRAFTS},
+     ONE_LOOKUP},
     {"--spec-ngram-map-k4v-size-n --spec-ngram-map-k4v-size-m --spec-ngram-map-k4v-min-hits", COUNT,
-     NO_DRAFTS},
-    {"-lcs --lookup-cache-static -lcd --lookup-cache-dynamic", "FILE", BH_FLAG_TEXT, NO_DRAFTS},
+     ONE_LOOKUP},
+    {"-lcs --lookup-cache-static -lcd --lookup-cache-dynamic", "FILE", BH_FLAG_TEXT, ONE_LOOKUP},
 
     {"--tags", "TAG,...", BH_FLAG_TEXT, .variables = "LLAMA_ARG_TAGS",
      NOTE("Models have names and aliases, but no tags.")},

@@ -8,7 +8,6 @@
 #define BECAUSE(text) .effect = BH_FLAG_REFUSED, .help = (text)
 
 #define NO_ADAPTERS BECAUSE("This build loads no adapters; merge them into the model's file.")
-#define NO_DRAFTS BECAUSE("This build does not speculate; leave the flag out.")
 #define ONLY_HUB BECAUSE("Only -hf downloads; otherwise fetch the file and name it with -m.")
 #define NO_SPEECH BECAUSE("Bulkhead makes no speech.")
 
@@ -34,11 +33,6 @@ static const struct bh_flag refused[] = {
      BECAUSE("Metadata is read as the file has it; see -c, --rope-* and --chat-template.")},
     {"--check-tensors",
      BECAUSE("Loading checks each tensor's type, shape and size, but not its values.")},
-
-    {"--spec-draft-model -md --model-draft", "FILE", BH_FLAG_TEXT,
-     .variables = "LLAMA_ARG_SPEC_DRAFT_MODEL LLAMA_ARG_MODEL_DRAFT", NO_DRAFTS},
-    {"--spec-draft-hf -hfd -hfrd --hf-repo-draft", "OWNER/NAME", BH_FLAG_TEXT,
-     .variables = "LLAMA_ARG_SPEC_DRAFT_HF_REPO LLAMA_ARG_HFD_REPO", NO_DRAFTS},
 
     {"-mu --model-url", "URL", BH_FLAG_TEXT, .variables = "LLAMA_ARG_MODEL_URL", ONLY_HUB},
     {"-dr --docker-repo", "NAME", BH_FLAG_TEXT, .variables = "LLAMA_ARG_DOCKER_REPO", ONLY_HUB},
