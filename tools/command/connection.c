@@ -120,8 +120,9 @@ static char *private_socket(void)
 static _Noreturn void become_broker(const struct bh_arguments *arguments, json_t *configuration)
 {
     /* The terminal's Ctrl-C is meant for the command, and its input and output are the command's.
-     */
-    setsid();
+     * A session of its own would also get a scheduling group of its own, and escape `nice`. */
+    setpgid(0, 0);
+    signal(SIGTTOU, SIG_IGN);
     int nothing = open("/dev/null", O_RDWR | O_CLOEXEC);
     dup2(nothing, STDIN_FILENO);
     dup2(nothing, STDOUT_FILENO);
