@@ -35,7 +35,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--model", type=Path, help="by default, two random layers of width 128")
+    parser.add_argument("--model", type=Path, help="by default, two random layers of width 64")
     parser.add_argument("--bulkhead", type=Path, default=ROOT / "build/bulkhead")
     parser.add_argument("--lines", type=int, default=100_000)
     parser.add_argument("--prompt", type=int, default=16, help="tokens of each line")
@@ -51,14 +51,17 @@ def pool_flags(given: argparse.Namespace) -> list[str]:
 
 
 def bench_speed(given: argparse.Namespace) -> float:
-    """In lines a second. A line's first token comes from its prompt's step."""
-    work = ("-p", given.prompt, "-n", given.reply - 1, "-d", given.prompt, "-r", 100)
+    """In lines a second. A line's first token comes from its prompt's step.
+
+    One short prompt would be timed mostly on its way to the worker and back, which would flatter
+    the batch. So the prompt that is timed is as long as those of all streams together.
+    """
+    prompts = given.prompt * given.streams
+    work = ("-p", prompts, "-n", given.reply - 1, "-d", given.prompt, "-r", 100)
     command = [given.bulkhead, "bench", "--json", "--streams", given.streams, *work]
     report = json.loads(subprocess.check_output([*map(str, command), *pool_flags(given)]))
-    seconds = sum(
-        line["tokens"] / statistics.median(line["tokens_per_second"]) for line in report["lines"]
-    )
-    return float(1 / seconds)
+    prompt, reply = (statistics.median(line["tokens_per_second"]) for line in report["lines"])
+    return float(1 / (given.prompt / prompt + (given.reply - 1) / reply))
 
 
 def write_lines(given: argparse.Namespace, path: Path) -> None:
@@ -124,7 +127,7 @@ def main() -> int:
     given = parse_arguments()
     with tempfile.TemporaryDirectory(prefix="bulkhead-") as name:
         folder = Path(name)
-        given.model = given.model or make_gguf(folder / "tiny.gguf")
+        given.model = given.model or make_gguf(folder / "tiny.gguf", width=64, feed_forward=128)
         write_lines(given, folder / "in")
         before = bench_speed(given)
         seconds, samples = run_batch(given, folder)

@@ -22,6 +22,7 @@ enum {
     LINES_PER_SLOT = 3,
     LINES_PER_ENCODER = 256, /* whose step takes as many inputs as fit */
     FEWEST_OPEN = 16,
+    BURSTS = 3, /* in which the limit is filled */
     CREDITS_AT_ONCE = 32 << 10,
     MOST_LOGGED_FAILURES = 10,
 
@@ -232,6 +233,9 @@ static void send_lines(struct flow *flow, double now)
         send_message(flow, &(struct bh_envelope){BH_MESSAGE_STATUS, STATUS_ID},
                      (struct bh_slice){0});
     }
+    /* Lines that are sent together wake each thread on their way only once. */
+    if (!flow->job->concurrency && flow->open_count > flow->limit - flow->limit / BURSTS)
+        return;
     while (!flow->error.code && now >= flow->paused_until && flow->open_count < flow->limit &&
            flow->open_bytes < MOST_OPEN_BYTES && has_line_to_send(flow))
         open_line(flow, flow->sorted.items[--flow->sorted.count]);
