@@ -1,6 +1,7 @@
 """The client for asyncio. It has no thread: the event loop watches the connection."""
 
 import asyncio
+import weakref
 from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any, Self, Unpack
 
@@ -70,6 +71,7 @@ class AsyncClient:
     ) -> None:
         self._connection = Connection(address, key_file, server_key_file)
         self._loop: asyncio.AbstractEventLoop | None = None
+        weakref.finalize(self, self._connection.release)  # a loop that watches it keeps it alive
 
     async def __aenter__(self) -> Self:
         return self

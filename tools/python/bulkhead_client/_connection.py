@@ -42,16 +42,18 @@ def _unpack(data: bytes) -> Any:
 
 
 class Connection:
-    """Any thread may use it."""
+    """Any thread may use it. Only `pump()` touches ZeroMQ, so that Ctrl-C in a caller cannot leave
+    half a message sent or lose one that has arrived."""
 
     def __init__(
         self, address: _dial.Address, key: _dial.File | None, server_key: _dial.File | None
     ) -> None:
-        self._dealer, self._monitor = _dial.dial(zmq.Context.instance(), address, key, server_key)
+        self._dealer, self._monitor = _dial.dial(address, key, server_key)
         self._pid = os.getpid()
         self._lock = threading.Lock()
         self._ids = itertools.count(1)
         self._open: dict[int, Callable[[Delivery], None]] = {}
+        self._outgoing: deque[list[bytes]] = deque()
         self._abandoned: deque[int] = deque()
         self.ending: str | None = None
         """Why the connection is over, once it is."""
@@ -85,17 +87,15 @@ class Connection:
             if self.ending:
                 raise error_of("unavailable", self.ending)
             self._open[id] = deliver
-            self._send(frames)
-            self._drain()
+            self._outgoing.append(frames)
+        self._ring()
         return id
 
     def credit(self, id: int, credits: int) -> None:
-        with self._lock:
-            if id in self._open:
-                self._send(
-                    [msgpack.packb({"v": 1, "type": "credit", "id": id, "credits": credits})]
-                )
-                self._drain()
+        if id in self._open:
+            envelope = {"v": 1, "type": "credit", "id": id, "credits": credits}
+            self._outgoing.append([msgpack.packb(envelope)])
+            self._ring()
 
     def cancel(self, id: int) -> None:
         """Takes no lock, since the garbage collector may call it in the middle of anything."""
@@ -113,7 +113,11 @@ class Connection:
                 id = self._abandoned.popleft()
                 if deliver := self._open.pop(id, None):
                     deliver(Output(last=True))
-                    self._send([msgpack.packb({"v": 1, "type": "cancel", "id": id})])
+                    self._outgoing.append([msgpack.packb({"v": 1, "type": "cancel", "id": id})])
+            while self._outgoing:
+                # The queue has no bound, so a refusal means a loss, which the monitor reports.
+                with contextlib.suppress(zmq.Again):
+                    self._dealer.send_multipart(self._outgoing.popleft(), zmq.DONTWAIT)
             is_lost = self._monitor.poll(0)
             self._drain()  # what the server sent before it ended is delivered first
             if is_lost:
@@ -127,7 +131,7 @@ class Connection:
 
     def release(self) -> None:
         """After the end, when nothing watches `fileno()` any more."""
-        if not self._poller.closed:
+        if not self._poller.closed and not self.is_inherited:
             _dial.hang_up(self._dealer, self._monitor)
             self._poller.close()
             self._bell.close()
@@ -141,11 +145,6 @@ class Connection:
         self.ending = self.ending or reason
         while self._open:
             self._open.popitem()[1](error_of("unavailable", self.ending))
-
-    def _send(self, frames: list[bytes]) -> None:
-        # The queue has no bound, so a refusal means a lost connection, which the monitor reports.
-        with contextlib.suppress(zmq.Again):
-            self._dealer.send_multipart(frames, zmq.DONTWAIT)
 
     def _drain(self) -> None:
         """ZeroMQ's descriptor signals only a change, so this must follow every send."""

@@ -86,7 +86,6 @@ def _await_handshake(monitor: "zmq.Socket[bytes]", address: str) -> None:
 
 
 def dial(
-    context: "zmq.Context[zmq.Socket[bytes]]",
     address: Address,
     key_file: File | None,
     server_key_file: File | None,
@@ -96,7 +95,7 @@ def dial(
     is_tcp = name.startswith("tcp://")
     if [key_file is not None, server_key_file is not None] != [is_tcp, is_tcp]:
         raise ValueError("a tcp:// address needs key_file and server_key_file, and no other does")
-    dealer = context.socket(zmq.DEALER)
+    dealer = zmq.Context().socket(zmq.DEALER)  # the shared context is the program's to end
     for option, value in _OPTIONS.items():
         dealer.set(option, value)
     monitor = dealer.get_monitor_socket(_ENDINGS | _VERDICTS if is_tcp else _ENDINGS)
@@ -122,3 +121,4 @@ def hang_up(dealer: "zmq.Socket[bytes]", monitor: "zmq.Socket[bytes]") -> None:
     dealer.disable_monitor()  # one that outlives its reader would block ZeroMQ's thread
     dealer.close()
     monitor.close(linger=0)
+    dealer.context.term()
