@@ -268,6 +268,7 @@ def test_records_of_version_1_are_resumed(server):
     "existing, words",
     [
         ("my notes", "is not a record"),
+        ("\0\0binary", "is not a record"),
         ('{"bulkhead": {"version": 2}}\n', "version 2"),
         ('{"custom_id": "a", "bulkhead": {"version": 1, "digest": 1}}\n', "has changed"),
     ],
@@ -348,6 +349,18 @@ def test_a_full_queue_a_dead_worker_and_a_stopped_server_cost_no_line(tiny_model
                 act()
             assert process.wait(PATIENCE) == 3
     assert answers(batch(server, lines)) == expected
+
+
+def test_one_shared_prefix_still_keeps_every_slot_busy(tiny_model):
+    save([line(at, prompt=f"{'q' * 300}{at}", max_tokens=10**9, **X) for at in range(50)])
+    with (
+        Server("-m", tiny_model, "--workers", 2, "-np", 5) as server,
+        start(server, "in.jsonl") as process,
+    ):
+        try:
+            wait_for(lambda: [w["metrics"]["running"] for w in server.workers()] == [5, 5])
+        finally:
+            process.kill()
 
 
 def test_its_own_pool_orders_lines_so_that_they_share_the_cache(tiny_model):

@@ -39,9 +39,9 @@ def test_each_text_gets_a_line_in_its_order(server, tmp_path):
     assert embed(server, input="\n".join(texts)) == vectors(server, *texts)
     assert embed(server, "a b", "c") == vectors(server, "a b", "c")
     assert embed(server, "--whole", "-", input="a\nb") == vectors(server, "a\nb")
-    (tmp_path / "texts").write_text("é\n\nb\n", encoding="utf-16", newline="\r\n")
+    (tmp_path / "texts").write_text("é\n\n \t\nb\n", encoding="utf-16", newline="\r\n")
     first, last = vectors(server, "é", "b")
-    assert embed(server, "-f", tmp_path / "texts") == [first, None, last]
+    assert embed(server, "-f", tmp_path / "texts") == [first, None, None, last]
     flags = ("--dimensions", 3, "--embd-normalize", -1)
     assert embed(server, *flags, "a") == vectors(server, "a", dimensions=3, embd_normalize=-1)
 

@@ -1,6 +1,7 @@
 /* `bulkhead embed`: one line of output for each text, in their order. Many are open at once, and
  * each is printed as soon as those before it have been, so a program can also feed it one line at a
  * time. */
+#include <ctype.h>
 #include <endian.h>
 #include <poll.h>
 #include <stdio.h>
@@ -40,7 +41,7 @@ const struct bh_syntax bh_embed_syntax = {
     "embed",
     "[FLAG]... [TEXT]...",
     "Prints the vector of each argument, or of each line that is piped in, as a JSON array on a "
-    "line of its own. A text that is empty or fails gets `null`. It finds or loads its model as "
+    "line of its own. A text that is blank or fails gets `null`. It finds or loads its model as "
     "`bulkhead run` does.",
     {"Flags", flags, BH_COUNT(flags)},
     .serves = true,
@@ -84,7 +85,7 @@ static void put_vector(struct bh_buffer *out, struct bh_slice bytes)
     bh_buffer_append_byte(out, ']');
 }
 
-/* From its event or its error. An empty text has neither. */
+/* From its event or its error. A blank text has neither. */
 static void write_line(struct embedding *embedding, size_t index, const json_t *event,
                        const struct bh_error *error)
 {
@@ -109,6 +110,14 @@ static void write_line(struct embedding *embedding, size_t index, const json_t *
     bh_buffer_append_byte(out, '\n');
 }
 
+static bool is_blank(struct bh_slice text)
+{
+    size_t at = 0;
+    while (at < text.size && isspace((unsigned char)text.data[at]))
+        at++;
+    return at == text.size;
+}
+
 static bool send_text(struct embedding *embedding, struct bh_segment *segment,
                       struct bh_error *error)
 {
@@ -119,7 +128,7 @@ static bool send_text(struct embedding *embedding, struct bh_segment *segment,
     struct text *text = &embedding->texts[index % MOST_OPEN];
     text->bytes = bytes.size;
     embedding->open_bytes += bytes.size;
-    text->has_ended = segment->flaw.code || !bytes.size;
+    text->has_ended = segment->flaw.code || is_blank(bytes);
     if (text->has_ended) {
         write_line(embedding, index, NULL, segment->flaw.code ? &segment->flaw : NULL);
         return true;

@@ -157,8 +157,12 @@ static bool end_reading(const struct bh_ledger *ledger, struct reading *reading,
 static bool is_torn(const struct reading *reading)
 {
     static const char start[] = BH_LEDGER_RECORD_START;
+    size_t size = strlen(reading->line);
+    for (size_t at = size; at < reading->size; at++)
+        if (reading->line[at])
+            return false;
     return reading->line[reading->size - 1] != '\n' &&
-           strncmp(reading->line, start, BH_MIN(strlen(reading->line), strlen(start))) == 0;
+           strncmp(reading->line, start, BH_MIN(size, strlen(start))) == 0;
 }
 
 static bool take_line(struct bh_ledger *ledger, const struct reading *reading,
@@ -291,7 +295,7 @@ static bool rewrite(struct bh_ledger *ledger, struct bh_error *error)
     char *path = realpath(ledger->name, NULL);
     char *name = bh_format("%s.bulkhead-new", path ? path : ledger->name);
     unlink(name);
-    struct stat status;
+    struct stat status = {0};
     int copy = open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     bool good = (path && copy >= 0 && fstat(ledger->descriptor, &status) == 0) ||
                 bh_fail_errno(error, "cannot make %s", name);
