@@ -1,7 +1,7 @@
-glslc_command = [glslc, '--target-env=vulkan1.2', '-O', '-I', meson.project_source_root()]
+glslc_arguments = ['--target-env=vulkan1.2', '-O', '-I', meson.project_source_root()]
 glslc_to_words = ['-mfmt=num', '-MD', '-MF', '@DEPFILE@', '-o', '@OUTPUT@', '@INPUT@']
 if get_option('werror')
-  glslc_command += '-Werror'
+  glslc_arguments += '-Werror'
 endif
 
 # name: [source, glslc's arguments]
@@ -18,7 +18,7 @@ optional_shaders = {
   'cooperative': {'gemm_cooperative': [files('gemm_cooperative.comp'), []]},
 }
 foreach probe, variants : optional_shaders
-  probed = run_command(glslc_command, files('probes' / probe + '.comp'), '-o', '/dev/null', check: false)
+  probed = run_command(glslc, glslc_arguments, files('probes' / probe + '.comp'), '-o', '/dev/null', check: false)
   summary(' and '.join(variants.keys()), probed.returncode() == 0, section: 'Shaders', bool_yn: true)
   if probed.returncode() == 0
     shaders += variants
@@ -31,7 +31,7 @@ rows = ''
 foreach name, shader : shaders
   shader_words += custom_target(name + '.words', input: shader[0], output: name + '.words',
                                 depfile: name + '.d',
-                                command: [glslc_command, shader[1], glslc_to_words])
+                                command: [glslc, glslc_arguments, shader[1], glslc_to_words])
   arrays += 'static const uint32_t @0@_words[] = {\n#include <@0@.words>\n};\n'.format(name)
   rows += '    {"@0@", @0@_words, sizeof @0@_words},\n'.format(name)
 endforeach

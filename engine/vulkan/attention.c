@@ -4,18 +4,18 @@
 #include "engine/vulkan/passes.h"
 
 enum {
-    THREADS = 128,
+    THREADS = 128, /* on a card */
     MOST_QUADS = 8,
     FEW_QUADS = 2,
     WANTED_GROUPS = 512, /* Vulkan does not tell a device's size; this fills the largest */
-    LEAST_SPLIT = 128,   /* tokens */
+    SOFTWARE_GROUPS = 8,
+    LEAST_SPLIT = 128, /* tokens */
 };
 
 static struct bh_vulkan_constants describe_slot(const struct bh_gpu_op *op)
 {
     const struct bh_gpu_slot *slot = &op->slot;
     return (struct bh_vulkan_constants){
-        .threads = THREADS,
         .table = slot->table,
         .heads = slot->heads,
         .head_bytes = slot->head_bytes,
@@ -81,20 +81,28 @@ static void choose_shape(const struct bh_vulkan_pass *pass, struct bh_vulkan_con
 {
     const struct bh_vulkan_device *device = &pass->vulkan->physical;
     uint32_t octets = bh_vulkan_power_above(bh_divide_up(shape->value_width, 8));
-    shape->value_lanes = BH_MIN(BH_MAX(octets, 4), THREADS);
+    shape->threads = bh_vulkan_threads_for(pass, THREADS);
+    shape->value_lanes = BH_MIN(BH_MAX(octets, 4), shape->threads);
     uint32_t wanted = (uint32_t)bh_divide_up(
         (size_t)bh_vulkan_power_above(pass->step->largest_tile) * shape->sharing, 4);
-    shape->quads = BH_MIN(wanted <= FEW_QUADS ? wanted : MOST_QUADS, THREADS / shape->value_lanes);
+    wanted = device->is_software ? 1 : wanted <= FEW_QUADS ? wanted : MOST_QUADS;
+    shape->quads = BH_MIN(wanted, shape->threads / shape->value_lanes);
     while (shape->quads > 1 && !queries_fit(device, shape->quads, shape->key_width))
         shape->quads /= 2;
     shape->queries_fit = queries_fit(device, shape->quads, shape->key_width);
     /* With few queries, fetching keys is what counts, so neighbours read one key's octets. */
-    shape->key_lanes = shape->quads <= FEW_QUADS ? 4 : 1;
+    uint32_t key_octets = bh_vulkan_power_above(bh_divide_up(shape->key_width, 8));
+    shape->key_lanes = shape->quads <= FEW_QUADS ? BH_MIN(key_octets, 4) : 1;
 }
 
-static uint32_t choose_splits(size_t groups, size_t tokens)
+static size_t wanted_groups(const struct bh_vulkan_pass *pass)
 {
-    size_t splits = BH_MIN(WANTED_GROUPS / groups, bh_divide_up(tokens, LEAST_SPLIT));
+    return pass->vulkan->physical.is_software ? SOFTWARE_GROUPS : WANTED_GROUPS;
+}
+
+static uint32_t choose_splits(const struct bh_vulkan_pass *pass, size_t groups, size_t tokens)
+{
+    size_t splits = BH_MIN(wanted_groups(pass) / groups, bh_divide_up(tokens, LEAST_SPLIT));
     return (uint32_t)BH_MAX(BH_MIN(splits, BH_MOST_SPLITS) / 4 * 4, 1);
 }
 
@@ -131,7 +139,7 @@ void bh_vulkan_attention(struct bh_vulkan_pass *pass)
         .sinks = op->vectors[0],
         .slopes = op->vectors[1],
         .queries = queries,
-        .splits = slices > 1 ? 1 : choose_splits(groups, tokens),
+        .splits = slices > 1 ? 1 : choose_splits(pass, groups, tokens),
         .scale = attention->scale,
     };
     launch.groups = groups * arguments.splits;
@@ -145,7 +153,7 @@ void bh_vulkan_attention(struct bh_vulkan_pass *pass)
 
     struct bh_vulkan_launch joining = bh_vulkan_for_items(pass, "attention_splits", 0);
     size_t bytes =
-        (size_t)WANTED_GROUPS * 4 * shape->quads * (2 + shape->value_width) * sizeof(float);
+        wanted_groups(pass) * 4 * shape->quads * (2 + shape->value_width) * sizeof(float);
     arguments.partials = bh_vulkan_take_scratch(pass, bytes);
     launch.access.writes[0] = joining.access.reads[0] =
         (struct bh_vulkan_range){arguments.partials, arguments.partials + bytes};

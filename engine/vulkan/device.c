@@ -225,7 +225,7 @@ static void choose_subgroup(struct bh_vulkan_device *device, const struct featur
         device->subgroup = BH_MIN(BH_MAX(16, sizes->minSubgroupSize), sizes->maxSubgroupSize);
         most = BH_MIN(most, (uint64_t)device->subgroup * sizes->maxComputeWorkgroupSubgroups);
     }
-    device->most_threads = MOST_THREADS;
+    device->most_threads = device->is_software ? 128 : MOST_THREADS;
     while (device->most_threads > most)
         device->most_threads /= 2;
 }
@@ -354,11 +354,11 @@ void bh_vulkan_examine(VkInstance instance, VkPhysicalDevice handle,
     vkGetPhysicalDeviceProperties(handle, &device->properties);
     choose_heap(device);
     VkPhysicalDeviceType type = device->properties.deviceType;
+    device->is_software = type == VK_PHYSICAL_DEVICE_TYPE_CPU;
     *info = (struct bh_gpu_info){
         .total_bytes = device->memory.memoryHeaps[device->heap].size,
-        .is_software = type == VK_PHYSICAL_DEVICE_TYPE_CPU,
-        .is_integrated =
-            type == VK_PHYSICAL_DEVICE_TYPE_CPU || type == VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU,
+        .is_software = device->is_software,
+        .is_integrated = device->is_software || type == VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU,
     };
     snprintf(info->description, sizeof info->description, "%s", device->properties.deviceName);
     if (device->properties.apiVersion >= VK_API_VERSION_1_2)

@@ -17,6 +17,9 @@ struct bh_vulkan_device {
     uint32_t subgroup;
     uint32_t most_threads; /* in a workgroup: a power of two, and at least 128 */
     uint32_t shared_bytes;
+    /* It gains nothing from shapes that suit a card, and takes seconds to compile each. So it gets
+     * the same shaders, in few and small shapes. */
+    bool is_software;
     bool fills_subgroups;
     bool sets_subgroup_size;
     bool has_budget;

@@ -42,7 +42,10 @@ uint32_t bh_vulkan_power_above(size_t value)
 
 uint32_t bh_vulkan_threads_for(const struct bh_vulkan_pass *pass, size_t items)
 {
-    return items < 128 ? 64 : items < 256 ? 128 : BH_MIN(256, pass->vulkan->physical.most_threads);
+    const struct bh_vulkan_device *device = &pass->vulkan->physical;
+    if (device->is_software)
+        return 2 * device->subgroup;
+    return items < 128 ? 64 : items < 256 ? 128 : BH_MIN(256, device->most_threads);
 }
 
 bh_address bh_vulkan_take_scratch(struct bh_vulkan_pass *pass, size_t bytes)
@@ -71,10 +74,11 @@ struct bh_vulkan_launch bh_vulkan_for_items(const struct bh_vulkan_pass *pass, c
                                             size_t items)
 {
     const struct bh_gpu_op *op = pass->op;
+    uint32_t threads = bh_vulkan_threads_for(pass, 128);
     struct bh_vulkan_launch launch = {
         .shader = shader,
-        .constants.threads = 128,
-        .groups = bh_divide_up(items, 128),
+        .constants.threads = threads,
+        .groups = bh_divide_up(items, threads),
         .cost = (double)items * ITEM_COST,
         .access.writes = {bh_vulkan_range_of(op->output, op->rows)},
     };

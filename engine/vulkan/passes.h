@@ -47,7 +47,7 @@ struct bh_vulkan_launch bh_vulkan_for_items(const struct bh_vulkan_pass *pass, c
 bh_address bh_vulkan_take_scratch(struct bh_vulkan_pass *pass, size_t bytes);
 /* To 16 bytes. */
 bool bh_vulkan_is_aligned(const struct bh_vulkan_pass *pass, bh_address address);
-/* The power of two from 64 to 256 that leaves each thread at least one item, if any does. */
+/* A workgroup's size: on a card, the largest of 64, 128 and 256 that the items fill. */
 uint32_t bh_vulkan_threads_for(const struct bh_vulkan_pass *pass, size_t items);
 uint32_t bh_vulkan_power_above(size_t value);
 

@@ -151,15 +151,11 @@ void bh_vulkan_embed(struct bh_vulkan_pass *pass)
     BH_VULKAN_LAUNCH(pass, &launch, arguments);
 }
 
-static bool is_software(const struct bh_vulkan_device *device)
+/* A tile of cooperative matrices has at least 16 tokens. */
+static uint32_t fit_tokens(const struct bh_vulkan_pass *pass, uint32_t tokens, bool is_tiled)
 {
-    return device->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
-}
-
-/* A software device gains little from more, and takes seconds to compile their unrolled loops. */
-static uint32_t fit_tokens(const struct bh_vulkan_pass *pass, uint32_t tokens)
-{
-    return is_software(&pass->vulkan->physical) ? 1 : tokens;
+    const struct bh_vulkan_device *device = &pass->vulkan->physical;
+    return !device->is_software ? tokens : is_tiled && device->matrices.m ? 4 : 1;
 }
 
 static struct method choose_method(const struct bh_vulkan_pass *pass,
@@ -178,11 +174,10 @@ static struct method choose_method(const struct bh_vulkan_pass *pass,
     bool fills = row_tiles * pass->size / (BH_TILE_TOKEN_GROUPS * 16) >= GROUPS_THAT_FILL;
     if (!is_routed && pass->size <= (has_dot || row_tiles <= 2 ? 32 : 16))
         return (struct method){has_dot ? "gemv_dot" : "gemv", staged,
-                               fit_tokens(pass, pass->size <= 4 ? 4 : 8)};
-    uint32_t tokens =
-        is_routed ? routing->tile_tokens : fit_tokens(pass, fills && pass->size > 32 ? 16 : 8);
-    if (BH_TILE_TOKEN_GROUPS * tokens >= 16 && device->matrices.m &&
-        matrix->packing.packed != BH_TYPE_F32 && !matrix->exact)
+                               fit_tokens(pass, pass->size <= 4 ? 4 : 8, false)};
+    uint32_t tokens = is_routed ? routing->tile_tokens
+                                : fit_tokens(pass, fills && pass->size > 32 ? 16 : 8, true);
+    if (device->matrices.m && matrix->packing.packed != BH_TYPE_F32 && !matrix->exact)
         return (struct method){"gemm_cooperative", BH_AS_HALVES, tokens, true};
     return (struct method){has_dot ? "gemm_dot" : "gemm", staged, tokens, true};
 }
@@ -255,8 +250,7 @@ static void shape_launch(const struct bh_vulkan_pass *pass, const struct bh_gpu_
     constants->tokens = method.tokens;
     /* In GEMV a thread has two chunks or more, and no more than 8 subgroups share their sums. */
     uint32_t threads = bh_vulkan_threads_for(pass, columns / (CHUNK / 2));
-    threads = BH_MIN(threads, (is_software(device) ? 2 : 8) * device->subgroup);
-    constants->threads = method.is_tiled ? BH_TILE_ROWS : threads;
+    constants->threads = method.is_tiled ? BH_TILE_ROWS : BH_MIN(threads, 8 * device->subgroup);
     if (method.staged == BH_AS_HALVES) {
         constants->matrix_m = device->matrices.m;
         constants->matrix_n = device->matrices.n;
@@ -404,7 +398,11 @@ static void group_pairs(struct bh_vulkan_pass *pass, struct routing *routing)
     size_t tokens_each = (size_t)pass->size * (routing->route.width / 2) / experts;
     if (tokens_each < 4 || pass->size < 16)
         return;
-    routing->tile_tokens = fit_tokens(pass, tokens_each >= 128 ? 16 : tokens_each >= 32 ? 8 : 4);
+    routing->tile_tokens = fit_tokens(pass,
+                                      tokens_each >= 128  ? 16
+                                      : tokens_each >= 32 ? 8
+                                                          : 4,
+                                      true);
     uint32_t tile = BH_TILE_TOKEN_GROUPS * routing->tile_tokens;
     routing->job_count = BH_MIN(routing->count, routing->count / tile + experts);
     size_t bytes = (size_t)routing->job_count * (2 + tile) * sizeof(uint32_t);

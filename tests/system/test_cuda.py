@@ -1,6 +1,5 @@
 """Whole servers on the CUDA back end, under its stand-in."""
 
-import base64
 import json
 import shlex
 
@@ -12,14 +11,11 @@ from support.encoders import make_encoder
 from support.gpu import stand_in
 from support.models import make_gguf
 from support.native import Native, tokens_of
+from support.on_gpu import COSINE, PICTURE_TOLERANCE, TOLERANCE, check_steps, look, vectors
 from support.server import Server, bulkhead
 from support.supervision import paused, replace_worker, rest_of
 from support.twins import twins
 from support.vision import make_picture, make_vision_model, picture_file
-
-TOLERANCE = 0.1
-PICTURE_TOLERANCE = 0.15
-COSINE = 0.9995
 
 ONE = "-dev CUDA0"
 # Even two layers reach all three: the first on the CPU, the second and the output on a GPU each.
@@ -46,16 +42,6 @@ def check_use(server, line):
     assert ("CPU: " in placement) == (line != ONE)
 
 
-def check_steps(server, prompt, steps):
-    """`steps` has the likeliest tokens and their log-probabilities; the first is fed back."""
-    prompt = list(prompt)
-    for step in steps:
-        _, (top,) = complete(server, prompt, 1)
-        found = {token: top.get(token) for token, _ in step}
-        assert found == pytest.approx(dict(step), abs=TOLERANCE)
-        prompt.append(step[0][0])
-
-
 def check_against_cpu(server, model, prompt=PROMPT[:45]):
     """The server's own reply, whose later steps are recorded and replayed."""
     tokens, tops = complete(server, prompt, 4)
@@ -64,23 +50,6 @@ def check_against_cpu(server, model, prompt=PROMPT[:45]):
             _, (expected,) = complete(cpu, prompt + tokens[:at], 1)
             best = dict(list(expected.items())[:5])
             assert {token: top.get(token) for token in best} == pytest.approx(best, abs=TOLERANCE)
-
-
-def vectors(server, texts):
-    reply = server.post("/v1/embeddings", {"input": texts})
-    assert reply.status == 200, reply.text
-    return [item["embedding"] for item in reply.json()["data"]]
-
-
-def look(server, picture, text, count):
-    url = "data:image/png;base64," + base64.b64encode(picture).decode()
-    content = [{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": text}]
-    request = {"messages": [{"role": "user", "content": content}], "max_tokens": count}
-    request |= {"temperature": 0, "logprobs": True, "top_logprobs": 20, "ignore_eos": True}
-    reply = server.post("/v1/chat/completions", request)
-    assert reply.status == 200, reply.text
-    steps = reply.json()["choices"][0]["logprobs"]["content"]
-    return [{top["id"]: top["logprob"] for top in step["top_logprobs"]} for step in steps]
 
 
 @pytest.fixture(scope="module")

@@ -3,7 +3,7 @@ cmocka = dependency('cmocka')
 # 'folder/name': dependencies. The test's source is folder/name.c; each folder adds its rows.
 unit_tests = {}
 foreach folder : ['base', 'ipc', 'broker', 'format', 'text', 'sample', 'grammar', 'chat', 'engine',
-                  'image', 'probe', 'request', 'worker', 'gateway', 'command', 'cuda']
+                  'image', 'probe', 'request', 'worker', 'gateway', 'command', 'cuda', 'vulkan']
   subdir(folder)
 endforeach
 

@@ -1,0 +1,73 @@
+"""The op suite and the Vulkan module's own cases, on lavapipe in several disguises."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from support.server import BUILD, environment
+from support.vulkan import FOLDER, lavapipe
+
+OPS = BUILD / "tests/unit/engine_ops"
+CASES = FOLDER / "vulkan_cases"
+
+
+def run(program, tests, env):
+    return subprocess.run(
+        [program, "Vulkan0", tests],
+        env=environment(env),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        timeout=1200,
+    )
+
+
+def check(program, tests, env):
+    ended = run(program, tests, env)
+    assert ended.returncode == 0 and "[       OK ]" in ended.stdout, ended.stdout
+
+
+@pytest.mark.slow
+def test_the_op_suite_passes():
+    with lavapipe() as env:
+        check(OPS, "*", env)
+
+
+@pytest.mark.slow
+def test_extremes_pass_within_the_least_limits():
+    with lavapipe(least=1) as env:
+        check(CASES, "any_*", env)
+
+
+@pytest.mark.slow
+def test_the_shapes_of_cards_pass_with_the_integer_dot_product():
+    with lavapipe(card="dot") as env:
+        check(CASES, "cards_*", env)
+
+
+@pytest.mark.slow
+def test_subgroups_of_64_pass():
+    with lavapipe("wide", subgroup=64) as env:
+        check(CASES, "subgroups_*", env)
+
+
+def test_a_pipeline_that_fails_is_named():
+    with lavapipe(no_pipelines=1) as env:
+        output = run(OPS, "*by_index*", env).stdout
+    assert "the shader embed for F" in output and "VK_ERROR_INITIALIZATION_FAILED" in output
+
+
+def test_the_pipeline_cache_is_kept_and_harmless(tmp_path):
+    def run_with(root):
+        with lavapipe() as env:
+            check(CASES, "any_angle*", env | {"XDG_CACHE_HOME": str(root)})
+
+    run_with(tmp_path / "new")
+    (cache,) = (tmp_path / "new/bulkhead").glob("*")
+    whole = cache.read_bytes()
+    assert whole.startswith(b"BHPIPELINES")
+    cache.write_bytes(whole[:24] + bytes(len(whole) - 24))
+    run_with(tmp_path / "new")
+    assert list(cache.parent.glob("*")) == [cache] and cache.read_bytes() == whole
+    run_with(Path(cache, "under a file"))

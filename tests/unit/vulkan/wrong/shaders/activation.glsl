@@ -1,0 +1,5 @@
+// Deliberately wrong.
+float silu(float x)
+{
+    return x;
+}
