@@ -19,7 +19,7 @@ enum {
     READ_BYTES = 1 << 30, /* far more than any cache */
     READ_TASKS = 1024,
     STREAMS = 4,
-    PREFETCH_BYTES = 768,
+    PREFETCH_BYTES = 448,
     MULTIPLY_TASKS_PER_THREAD = 64,
     MULTIPLY_ROUNDS = 20000,
     MULTIPLY_VECTORS = 12,
@@ -82,7 +82,8 @@ static void measure_multiplying(struct bh_pool *pool, int threads, struct bh_lim
     bh_pool_task *multiply = NULL;
 #if defined(__x86_64__)
     struct bh_kernels kernels;
-    if (bh_kernels_fill(&kernels, BH_AVX2))
+    bh_kernels_fill_best(&kernels);
+    if (strcmp(kernels.name, "AVX2") == 0) /* other sets multiply at other rates */
         multiply = multiply_avx2;
 #endif
     if (!multiply)

@@ -107,11 +107,12 @@ struct task {
     size_t sums_stride;
 };
 
-/* Panels are taken in turn from each quarter of the matrix. So a thread reads four long streams,
- * which memory delivers a third faster than one. */
-static size_t panel_in_turn(size_t turn, size_t panel_count)
+/* Tiles of several panels take them in turn from each quarter of the matrix. So a thread reads four
+ * long streams, which memory delivers a third faster than one. Other tiles take them in order, so
+ * that a task's outputs lie together. */
+static size_t panel_in_turn(size_t turn, size_t panel_count, bool streams)
 {
-    size_t quarter = panel_count / STREAMS;
+    size_t quarter = streams ? panel_count / STREAMS : 0;
     return turn < quarter * STREAMS ? turn % STREAMS * quarter + turn / STREAMS : turn;
 }
 
@@ -131,8 +132,12 @@ static void find_task(const struct work *work, size_t index, struct task *task)
     task->token_count = BH_MIN(product->task_tokens, product->count - task->first_token);
     size_t first_turn = index % tasks_across * product->task_panels;
     task->panel_count = BH_MIN(product->task_panels, panel_count - first_turn);
+    const struct bh_multiplier *multiplier = multiplier_of(work->cpu, product->factors[0].matrix);
+    bool streams =
+        product->count <= multiplier->most_tokens && multiplier->tiles[product->count].panels > 1;
     for (size_t at = 0; at <= task->panel_count; at++)
-        task->panels[at] = panel_in_turn(BH_MIN(first_turn + at, panel_count - 1), panel_count);
+        task->panels[at] =
+            panel_in_turn(BH_MIN(first_turn + at, panel_count - 1), panel_count, streams);
     task->sums_stride = bh_round_up(task->panel_count, STREAMS) * BH_PANEL_ROWS + SUMS_PADDING;
 }
 

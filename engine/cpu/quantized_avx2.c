@@ -32,9 +32,12 @@ BH_TEMPLATE words look_up(sixteen_bytes table, words bytes)
 
 enum {
     HALF_LINE = BH_LINE_BYTES / 2, /* a vector: eight rows of a step */
-    STREAM_PREFETCH = 768,         /* bytes ahead, for tiles of several panels */
+    STREAM_PREFETCH = 448,         /* bytes ahead, for tiles of several panels */
     WIDE_TOKENS = 4,
 };
+
+/* A sum of words starts at this float's bits, which makes its own bits this float plus the sum. */
+static const float word_bias = 0x1.8p23F;
 
 /* Without this the compiler turns a chain of sums into a tree, and runs out of registers. */
 #define PIN(vector) __asm__("" : "+x"(vector))
@@ -169,7 +172,7 @@ BH_TEMPLATE void write_words(struct bh_form form, __m256i codes, uint8_t *prepar
 
     words starts =
         (words)_mm256_madd_epi16(sum_runs(even, 8), _mm256_set1_epi16((int16_t)-form.zero));
-    memcpy(prepared + at.starts, &(uint32_t){starts[0]}, 4);
+    memcpy(prepared + at.starts, &(uint32_t){starts[0] + bh_bits_from_float(word_bias)}, 4);
 }
 
 BH_TEMPLATE void write_magnitudes(struct bh_form form, __m256i codes, int part, uint8_t *prepared)
@@ -280,8 +283,24 @@ struct cursor {
     const uint8_t *blocks[BH_MOST_TILE_PANELS];
     const uint8_t *inputs[BH_MOST_TILE_TOKENS];
     const uint8_t *unpacked;
+    const uint8_t *upcoming; /* what a tile of one panel prefetches */
     int part;
 };
+
+/* A part's prefetches are spread over its steps. In one burst they stall the loads behind them,
+ * which costs a fifth of the bandwidth. */
+BH_TEMPLATE void prefetch(struct bh_form form, struct shape shape, const struct cursor *cursor,
+                          int panel, int step)
+{
+    int part_bytes = (int)bh_panel_block(form).bytes / (form.block_size / PART_COLUMNS);
+    int lines = ((shape.wide ? part_bytes / 4 : part_bytes) + BH_LINE_BYTES - 1) / BH_LINE_BYTES;
+    const uint8_t *start = cursor->upcoming;
+    if (shape.panels > 1)
+        start = cursor->blocks[panel] + cursor->part * part_bytes + STREAM_PREFETCH;
+    BH_UNROLLED (line, lines)
+        if (line * PART_STEPS / lines == step)
+            __builtin_prefetch(start + line * BH_LINE_BYTES);
+}
 
 BH_TEMPLATE bool reads_unpacked(struct bh_form form, struct shape shape)
 {
@@ -310,6 +329,7 @@ BH_TEMPLATE void multiply_words(struct bh_form form, struct shape shape,
         BH_UNROLLED (panel, shape.panels) {
             const uint8_t *line =
                 cursor->blocks[panel] + bh_panel_block(form).codes + step * BH_LINE_BYTES;
+            prefetch(form, shape, cursor, panel, step);
             __m256i codes[2] = {load(line), load(line + HALF_LINE)};
             BH_UNROLLED (odd, 2) {
                 BH_UNROLLED (half, 2) {
@@ -339,6 +359,7 @@ BH_TEMPLATE void multiply_signs(struct bh_form form, struct shape shape,
 
     BH_UNROLLED (step, 8)
         BH_UNROLLED (panel, shape.panels) {
+            prefetch(form, shape, cursor, panel, step);
             __m256i codes[2];
             BH_UNROLLED (half, 2) {
                 codes[half] = read_step(form, shape, cursor, panel, half, step);
@@ -372,6 +393,7 @@ BH_TEMPLATE void sum_run(struct bh_form form, struct shape shape, const struct c
     BH_UNROLLED (in_run, run_steps(form))
         BH_UNROLLED (panel, shape.panels) {
             int step = first_step + in_run;
+            prefetch(form, shape, cursor, panel, step);
             __m256i codes[2];
             BH_UNROLLED (half, 2) {
                 codes[half] = read_step(form, shape, cursor, panel, half, step);
@@ -446,6 +468,8 @@ BH_TEMPLATE void finish_block(struct bh_form form, struct shape shape, const str
             __m256i total = totals[panel][half][token];
             __m256 value = scales * (form.grouping == BH_FLOAT_GROUPS ? (__m256)total
                                                                       : _mm256_cvtepi32_ps(total));
+            if (form.code_bits == 8) /* rounds once, as above, and converts nothing */
+                value = _mm256_fmadd_ps((__m256)total, scales, scales * -word_bias);
             if (form.has_minimum)
                 value = _mm256_fnmadd_ps(sum_minimums(form, header + at.group_minimums,
                                                       input + input_block(form).totals),
@@ -456,31 +480,13 @@ BH_TEMPLATE void finish_block(struct bh_form form, struct shape shape, const str
     }
 }
 
-/* Called once for each part. Returns where a single panel's prefetching goes on. */
-BH_TEMPLATE const uint8_t *prefetch(struct bh_form form, struct shape shape,
-                                    const struct cursor *cursor, const uint8_t *next,
-                                    size_t advance)
-{
-    int part_bytes = (int)bh_panel_block(form).bytes / (form.block_size / 32);
-    int span = shape.wide ? part_bytes / 4 : part_bytes;
-    BH_UNROLLED (panel, shape.panels) {
-        const uint8_t *start = next;
-        if (shape.panels > 1)
-            start = cursor->blocks[panel] + cursor->part * part_bytes + STREAM_PREFETCH;
-        BH_UNROLLED (line, (span + 63) / 64)
-            __builtin_prefetch(start + 64 * line);
-    }
-    return next + advance;
-}
-
 BH_TEMPLATE void multiply(struct bh_form form, struct shape shape, const struct bh_tile *tile)
 {
     size_t block_bytes = bh_panel_block(form).bytes;
     int parts = form.block_size / 32;
-    const uint8_t *next = tile->prefetch;
     size_t advance = block_bytes / parts * tile->prefetch_rate / 256 + 1;
 
-    struct cursor cursor = {.unpacked = tile->unpacked};
+    struct cursor cursor = {.unpacked = tile->unpacked, .upcoming = tile->prefetch};
     __m256 sums[BH_MOST_TILE_PANELS][2][BH_MOST_TILE_TOKENS];
     FOR_EACH_TOKEN (shape) {
         cursor.inputs[token] = tile->inputs[token] + tile->first_block * input_block(form).bytes;
@@ -498,13 +504,13 @@ BH_TEMPLATE void multiply(struct bh_form form, struct shape shape, const struct 
                 totals[panel][half][token] = _mm256_setzero_si256();
 #pragma GCC unroll 1
         for (cursor.part = 0; cursor.part < parts; cursor.part++) {
-            next = prefetch(form, shape, &cursor, next, advance);
             if (form.code_bits == 8)
                 multiply_words(form, shape, &cursor, totals);
             else if (moves_signs(form))
                 multiply_signs(form, shape, &cursor, totals);
             else
                 multiply_bytes(form, shape, &cursor, totals);
+            cursor.upcoming += advance;
             if (reads_unpacked(form, shape))
                 cursor.unpacked += PART_BYTES;
         }
@@ -553,6 +559,23 @@ BH_FOR_EACH_CODED_FORM(DEFINE_CODED_TILES)
     DEFINE_TILE(three, type, 1, 3, false)
 BH_FOR_EACH_GRID_FORM(DEFINE_GRID_TILES)
 
+/* These save a pass over the codes in steps of 5 to 15 rows. Each takes a while to compile. */
+#define FOR_EACH_COMMON_TYPE(X) X(Q4_0) X(Q8_0) X(Q4_K) X(Q5_K) X(Q6_K)
+#define DEFINE_COMMON_TILES(type)        \
+    DEFINE_TILE(five, type, 1, 5, false) \
+    DEFINE_TILE(six, type, 1, 6, false)
+FOR_EACH_COMMON_TYPE(DEFINE_COMMON_TILES)
+
+static void add_tile(struct bh_multiplier *multiplier, bh_tile_kernel *run)
+{
+    multiplier->most_tokens++;
+    multiplier->tiles[multiplier->most_tokens].run = run;
+    multiplier->tiles[multiplier->most_tokens].panels = 1;
+}
+
+#define ADD_COMMON_TILES(type)                                    \
+    add_tile(&kernels->multipliers[BH_TYPE_##type], five_##type); \
+    add_tile(&kernels->multipliers[BH_TYPE_##type], six_##type);
 #define FILL_ENTRY(type, ...)                                                                      \
     kernels->multipliers[BH_TYPE_##type] =                                                         \
         (struct bh_multiplier){.block_size = form_##type.block_size,                               \
@@ -576,4 +599,5 @@ void bh_fill_quantized_avx2(struct bh_kernels *kernels)
 {
     BH_FOR_EACH_CODED_FORM(FILL_CODED_ENTRY)
     BH_FOR_EACH_GRID_FORM(FILL_GRID_ENTRY)
+    FOR_EACH_COMMON_TYPE(ADD_COMMON_TILES)
 }

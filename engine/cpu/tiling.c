@@ -1,6 +1,6 @@
 /* Orders the tiles. One or two tokens are bound by memory, so their tiles run down whole panels,
- * several at once. More tokens take a chunk of one panel, small enough to stay in the first-level
- * cache, through all their tiles, and meanwhile prefetch the chunk that comes next. */
+ * several at once. More tokens take a chunk of one panel through all their tiles, and meanwhile
+ * prefetch the chunk that comes next. A chunk that is unpacked stays in the first-level cache. */
 #include "engine/cpu/tiling.h"
 
 #include "base/check.h"
@@ -8,6 +8,12 @@
 enum {
     /* Below this many wide tiles, unpacking costs more than it saves. */
     FEWEST_WIDE_TILES = 4,
+    /* Where nothing is unpacked, there is no work on a panel that more tokens would share. Long
+     * runs down the columns do better then, by so few tokens that they stay in the second-level
+     * cache. */
+    RUN_TOKENS = 32,
+    RUN_INPUT_BYTES = 288 << 10,
+    RUN_WEIGHT_BYTES = 160 << 10,
 };
 
 static struct bh_tile tile_at(const struct bh_tiling *tiling, size_t panel, size_t token)
@@ -83,14 +89,24 @@ static void run_chunk(const struct bh_multiplier *multiplier, struct division di
     }
 }
 
+static size_t most_chunk_blocks(const struct bh_tiling *tiling)
+{
+    const struct bh_multiplier *multiplier = tiling->multiplier;
+    if (!multiplier->unpack)
+        return BH_MIN(RUN_WEIGHT_BYTES / multiplier->weight_block_bytes,
+                      RUN_INPUT_BYTES / (tiling->token_count * multiplier->input_block_bytes));
+    size_t cached_bytes =
+        BH_MAX(multiplier->weight_block_bytes, multiplier->block_size * BH_PANEL_ROWS);
+    cached_bytes = BH_MAX(cached_bytes, multiplier->unpacked_block_bytes);
+    return BH_UNPACKED_BYTES / cached_bytes;
+}
+
 static void run_chunks(const struct bh_tiling *tiling, struct division division)
 {
     const struct bh_multiplier *multiplier = tiling->multiplier;
     size_t block_bytes = multiplier->weight_block_bytes;
     size_t blocks = tiling->columns / multiplier->block_size;
-    size_t cached_bytes = BH_MAX(block_bytes, multiplier->block_size * BH_PANEL_ROWS);
-    cached_bytes = BH_MAX(cached_bytes, multiplier->unpacked_block_bytes);
-    size_t chunk_count = bh_divide_up(blocks, BH_UNPACKED_BYTES / cached_bytes);
+    size_t chunk_count = bh_divide_up(blocks, most_chunk_blocks(tiling));
     size_t chunk = bh_divide_up(blocks, chunk_count);
 
     for (size_t first = 0; first < blocks; first += chunk) {
@@ -109,7 +125,7 @@ static void run_chunks(const struct bh_tiling *tiling, struct division division)
     }
 }
 
-void bh_tiling_run(const struct bh_tiling *tiling)
+static void run_tokens(const struct bh_tiling *tiling)
 {
     struct division division = divide_tokens(tiling->multiplier, tiling->token_count);
     size_t covered = division.wide_tiles * tiling->multiplier->wide_tokens + division.plain_tokens;
@@ -117,4 +133,18 @@ void bh_tiling_run(const struct bh_tiling *tiling)
         run_chunks(tiling, division);
     if (covered < tiling->token_count)
         stream_panels(tiling, covered);
+}
+
+void bh_tiling_run(const struct bh_tiling *tiling)
+{
+    struct bh_tiling some = *tiling;
+    for (size_t left = tiling->token_count; left > 0; left -= some.token_count) {
+        /* A few more are not worth a pass of their own. */
+        bool last = tiling->multiplier->unpack || left < RUN_TOKENS + RUN_TOKENS / 2;
+        some.token_count = last ? left : RUN_TOKENS;
+        some.next_panel = last ? tiling->next_panel : tiling->panels[0];
+        run_tokens(&some);
+        some.inputs += some.token_count;
+        some.sums += some.token_count * some.sums_stride;
+    }
 }
