@@ -287,6 +287,7 @@ def test_hostile_output_is_only_ever_text(tab, played):
             f"<iframe src={there} ></iframe> <link rel=prefetch href={there} >",
             f'![picture]({there}) [quoted]({there}"onmouseover="window.taken=1)',
             '```"><img/src=x>\n</code></pre><img src=x>\n```',
+            r"$\href{javascript:window.taken=1}{a}$ $\constructor$",
             "| <b>a</b> |\n|-|\n| <form><input autofocus onfocus=window.taken=1> |",
         ]
         say(tab, markup[1])
@@ -337,6 +338,12 @@ CODE = (
     "<pre><code>{}</code></pre></figure>"
 )
 MARKDOWN = {
+    "$5 to $6, $A/$B, \\(\\odd_a * b_\\)": '<p>$5 to $6, $A/$B, <span class="latex">'
+    "\\(\\odd_a * b_\\)</span></p>",
+    "$x_1^{1.5}$": "<p><math><mrow><msubsup><mi>x</mi><mn>1</mn><mrow><mn>1.5</mn></mrow></msubsup>"
+    "</mrow></math></p>",
+    "a\n\\[\n- \\frac12\n\\]": '<p>a</p><p><math display="block"><mrow><mo stretchy="false">−</mo>'
+    "<mfrac><mn>1</mn><mn>2</mn></mfrac></mrow></math></p>",
     "a\nb\r\n\r\n# c *d*\n---": "<p>a<br>b</p><h3>c <em>d</em></h3><hr>",
     "***a*** ~~b~~": "<p><em><strong>a</strong></em> <del>b</del></p>",
     "**b *c***": "<p><strong>b <em>c</em></strong></p>",
@@ -369,9 +376,10 @@ def test_markdown_is_the_same_whole_and_streamed(render, text):
     assert render(*(text[:size] for size in range(len(text) + 1))) == MARKDOWN[text]
 
 
-@pytest.mark.parametrize(
-    "piece",
-    ["> ", "- ", "*a ", "*", "[", "[a](", "`` ` ", " ", "|", "~~a **b ", "http://a.", "a\n"],
-)
+PIECES = ["> ", "- ", "*a ", "*", "[", "[a](", "`` ` ", " ", "|", "~~a **b ", "http://a.", "a\n"]
+PIECES += ["\\(", "$a ", "\\[\n", "$$" + "{" * 3000 + "$$"]
+
+
+@pytest.mark.parametrize("piece", PIECES, ids=range(len(PIECES)))
 def test_no_text_overflows_the_stack_or_takes_for_ever(render, piece):
     assert "end" in render(piece * (200_000 // len(piece)) + "end")[-400:]

@@ -16,7 +16,7 @@ page_files = custom_target(
     'page/format.js', 'page/highlight.js', 'page/history.js', 'page/icon.svg', 'page/index.html',
     'page/inline.js', 'page/main.js', 'page/markdown.js', 'page/message.js', 'page/monitor.js',
     'page/plot.js', 'page/pool.js', 'page/settings.js', 'page/style.css', 'page/chat.css',
-    'page/pool.css',
+    'page/pool.css', 'page/math.js',
   ),
   output: 'page_files.c',
   command: [embed, 'bh_page_files', '@OUTPUT@', '@INPUT@'],

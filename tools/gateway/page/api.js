@@ -38,7 +38,12 @@ export async function* streamChat(request, session, signal) {
   const response = await call("v1/chat/completions", {
     method: "POST",
     headers: { "Content-Type": "application/json", "X-Session-ID": session },
-    body: JSON.stringify({ ...request, stream: true, return_progress: true, timings_per_token: true }),
+    body: JSON.stringify({
+      ...request,
+      stream: true,
+      return_progress: true,
+      timings_per_token: true,
+    }),
     signal,
   });
   for await (const line of linesOf(response)) {

@@ -25,7 +25,9 @@ function takeChunk(reply, chunk) {
 
 function explain(error) {
   if (error instanceof TypeError) return "The connection to the server failed.";
-  return error instanceof ServerError ? error.message : `The request cannot be made: ${error.message}`;
+  return error instanceof ServerError
+    ? error.message
+    : `The request cannot be made: ${error.message}`;
 }
 
 export class Chat {
@@ -41,10 +43,12 @@ export class Chat {
   });
   #history = new History({
     open: (conversation) => this.#open(conversation),
-    fail: (error) => this.#composer.notify(`This browser cannot keep the conversation: ${error?.message}`),
+    fail: (error) =>
+      this.#composer.notify(`This browser cannot keep the conversation: ${error?.message}`),
   });
   #messageActions = {
-    edit: (message, text) => this.#ask(this.#conversation.messages[message.parent], text, message.pictures),
+    edit: (message, text) =>
+      this.#ask(this.#conversation.messages[message.parent], text, message.pictures),
     regenerate: (reply) => this.#answer(() => this.#conversation.messages[reply.parent]),
     choose: (message, title) => this.#choose(message, title),
   };
@@ -75,7 +79,10 @@ export class Chat {
   showModels(models) {
     this.#models = models.filter((model) => can(model, "generate"));
     const wanted = this.#chooser.value || setting("model");
-    setChildren(this.#chooser, this.#models.map(({ name }) => element("option", { value: name }, name)));
+    setChildren(
+      this.#chooser,
+      this.#models.map(({ name }) => element("option", { value: name }, name)),
+    );
     const isOffered = this.#models.some(({ name }) => name === wanted);
     if (isOffered && this.#chooser.value !== wanted) this.#chooser.value = wanted;
     this.#showModel();
@@ -90,7 +97,10 @@ export class Chat {
       ready: `A context of ${count(model?.context)} tokens. Conversations stay in this browser.`,
     };
     setText(find("#welcome h2"), model?.name ?? "No model here can chat");
-    setText(find("#welcome p"), model ? states[model.state] : "This server's models only embed or rerank.");
+    setText(
+      find("#welcome p"),
+      model ? states[model.state] : "This server's models only embed or rerank.",
+    );
     this.#composer.allowPictures(can(model, "pictures"));
   }
 
@@ -110,8 +120,16 @@ export class Chat {
   }
 
   #show() {
-    const views = tree.threadOf(this.#conversation).map((message) =>
-      new MessageView(message, tree.versionsOf(this.#conversation, message), this.#messageActions));
+    const views = tree
+      .threadOf(this.#conversation)
+      .map(
+        (message) =>
+          new MessageView(
+            message,
+            tree.versionsOf(this.#conversation, message),
+            this.#messageActions,
+          ),
+      );
     find("#messages").replaceChildren(...views.map((view) => view.node));
     find("#welcome").hidden = views.length > 0;
     return views;
@@ -126,7 +144,9 @@ export class Chat {
   }
 
   #ask(after, text, pictures) {
-    this.#answer(() => tree.addMessage(this.#conversation, after, { role: "user", text, pictures }));
+    this.#answer(() =>
+      tree.addMessage(this.#conversation, after, { role: "user", text, pictures }),
+    );
   }
 
   // The question is asked for only once any earlier reply has ended.

@@ -6,15 +6,20 @@ import { isOn } from "./settings.js";
 // A phone's keyboard has no Shift-Enter, and an input method uses Enter to accept a word.
 export function isSendKey(event) {
   if (event.key !== "Enter" || event.isComposing || event.shiftKey) return false;
-  return event.ctrlKey || event.metaKey || (isOn("sendOnEnter") && !matchMedia("(pointer: coarse)").matches);
+  return (
+    event.ctrlKey ||
+    event.metaKey ||
+    (isOn("sendOnEnter") && !matchMedia("(pointer: coarse)").matches)
+  );
 }
 
-const dataUrlOf = (file) => new Promise((resolve, reject) => {
-  const reader = new FileReader();
-  reader.addEventListener("load", () => resolve(reader.result));
-  reader.addEventListener("error", () => reject(reader.error));
-  reader.readAsDataURL(file);
-});
+const dataUrlOf = (file) =>
+  new Promise((resolve, reject) => {
+    const reader = new FileReader();
+    reader.addEventListener("load", () => resolve(reader.result));
+    reader.addEventListener("error", () => reject(reader.error));
+    reader.readAsDataURL(file);
+  });
 
 export class Composer {
   #form = find("#composer");
@@ -52,7 +57,8 @@ export class Composer {
     });
     const take = (event, data) => {
       // Office programs put a picture of what was copied beside its text.
-      if (!data.files.length || (event.type === "paste" && data.types.includes("text/plain"))) return;
+      if (!data.files.length || (event.type === "paste" && data.types.includes("text/plain")))
+        return;
       event.preventDefault();
       this.#attach([...data.files]);
     };
@@ -78,9 +84,16 @@ export class Composer {
       this.#setPictures(pictures.filter((_, other) => other !== at));
       this.focus();
     };
-    find("#attached").replaceChildren(...pictures.map((src, at) =>
-      element("span", {}, element("img", { src, alt: `Picture ${at + 1}` }),
-              iconButton("close", `Remove picture ${at + 1}`, () => remove(at)))));
+    find("#attached").replaceChildren(
+      ...pictures.map((src, at) =>
+        element(
+          "span",
+          {},
+          element("img", { src, alt: `Picture ${at + 1}` }),
+          iconButton("close", `Remove picture ${at + 1}`, () => remove(at)),
+        ),
+      ),
+    );
   }
 
   setBusy(isBusy) {

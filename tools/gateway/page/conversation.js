@@ -48,5 +48,7 @@ function toApi({ role, text, pictures, reasoning }) {
   return { role, content: text ? [...parts, { type: "text", text }] : parts };
 }
 
-export const requestMessages = (thread, system) =>
-  [...(system ? [{ role: "system", content: system }] : []), ...thread.map(toApi)];
+export const requestMessages = (thread, system) => [
+  ...(system ? [{ role: "system", content: system }] : []),
+  ...thread.map(toApi),
+];

@@ -20,6 +20,9 @@ export const element = (tag, attributes = {}, ...children) =>
 export const shape = (tag, attributes = {}, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
+export const mathElement = (tag, attributes = {}, ...children) =>
+  fill(document.createElementNS("http://www.w3.org/1998/Math/MathML", tag), attributes, children);
+
 const icons = {
   menu: "M4 7h16M4 12h16M4 17h16",
   settings: "M4 8h9m4 0h3M4 16h3m4 0h9M15 5.5v5M9 13.5v5",

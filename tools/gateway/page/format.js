@@ -3,7 +3,8 @@
 const known = (write) => (value) => (Number.isFinite(value) ? write(value) : "–");
 
 export const count = known((value) =>
-  value.toLocaleString("en", { maximumFractionDigits: value < 100 ? 1 : 0 }));
+  value.toLocaleString("en", { maximumFractionDigits: value < 100 ? 1 : 0 }),
+);
 
 export const counted = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
 
@@ -16,7 +17,12 @@ export const bytes = known((value) => {
 });
 
 export const duration = known((seconds) => {
-  const units = [[86400, "d"], [3600, "h"], [60, "min"], [1, "s"]];
+  const units = [
+    [86400, "d"],
+    [3600, "h"],
+    [60, "min"],
+    [1, "s"],
+  ];
   const [size, unit] = units.find(([size]) => seconds >= size) ?? [0.001, "ms"];
   return `${count(seconds / size)} ${unit}`;
 });

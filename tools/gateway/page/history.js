@@ -3,10 +3,12 @@
 import { element, find, iconButton } from "./dom.js";
 import { storageName } from "./settings.js";
 
-const outcomeOf = (request, success = "success") => new Promise((resolve, reject) => {
-  request.addEventListener(success, () => resolve(request.result));
-  for (const failure of ["error", "abort"]) request.addEventListener(failure, () => reject(request.error));
-});
+const outcomeOf = (request, success = "success") =>
+  new Promise((resolve, reject) => {
+    request.addEventListener(success, () => resolve(request.result));
+    for (const failure of ["error", "abort"])
+      request.addEventListener(failure, () => reject(request.error));
+  });
 
 // Titles are kept apart, so that the list can be read without the pictures.
 const stores = ["titles", "conversations"];
@@ -37,10 +39,15 @@ export class History {
   // `actions` has open(conversation or nothing) and fail(error).
   constructor(actions) {
     this.#actions = actions;
-    this.#toggle.addEventListener("click", () => this.#reveal(!this.#panel.classList.contains("open")));
+    this.#toggle.addEventListener("click", () =>
+      this.#reveal(!this.#panel.classList.contains("open")),
+    );
     find("#new-chat").addEventListener("click", () => this.open(null));
     find("#talk").addEventListener("focusin", () => this.#reveal(false));
-    this.#panel.addEventListener("keydown", (event) => event.key === "Escape" && this.#reveal(false));
+    this.#panel.addEventListener(
+      "keydown",
+      (event) => event.key === "Escape" && this.#reveal(false),
+    );
     addEventListener("focus", () => this.#refresh()); // another tab may have added some
     this.#refresh();
   }
@@ -66,10 +73,16 @@ export class History {
     titles.sort((a, b) => b.changed - a.changed);
     if (JSON.stringify(titles) === JSON.stringify(this.#titles)) return;
     this.#titles = titles;
-    find("ul", this.#panel).replaceChildren(...titles.map(({ id, title }) =>
-      element("li", { "data-id": id },
-              element("button", { title, click: () => this.open(id) }, element("span", {}, title)),
-              iconButton("close", `Delete “${title}”`, () => this.#remove(id, title)))));
+    find("ul", this.#panel).replaceChildren(
+      ...titles.map(({ id, title }) =>
+        element(
+          "li",
+          { "data-id": id },
+          element("button", { title, click: () => this.open(id) }, element("span", {}, title)),
+          iconButton("close", `Delete “${title}”`, () => this.#remove(id, title)),
+        ),
+      ),
+    );
     this.mark(this.#currentId);
   }
 

@@ -1,12 +1,26 @@
-// The Markdown within a block: code, emphasis and links. It is read in one pass, in time linear in
-// the text. HTML stays text, and a picture becomes a link, so a reply can make the browser fetch
-// nothing.
+// The Markdown within a block: code, emphasis, formulas and links. It is read in one pass, in time
+// linear in the text. HTML stays text, and a picture becomes a link, so a reply can make the
+// browser fetch nothing.
 
 import { element } from "./dom.js";
+import { formula } from "./math.js";
 
 const MOST_OPENERS = 32; // and so the deepest nesting
 
-const special = /\\[!-/:-@[-`{-~]|`+|\*+|_+|~+|!?\[|\]|\n|<br ?\/?>|<?\bhttps?:\/\/[^\s<>`*[\]]+>?/gi;
+// Each of these stops at the next place where it could begin, so no text is scanned twice over.
+const formulas = [
+  /\\\((?:(?!\\[()])[^]){1,4000}\\\)/,
+  /\\\[(?:(?!\\[[\]])[^]){1,4000}\\\]/,
+  /\$\$[^$`]{1,4000}\$\$/,
+  /(?<![\w$])\$(?!\s)[^$`\n]{1,500}(?<![\s\\])\$(?![\w{(])/, // but neither $5 to $6 nor $A/$B
+];
+const marks = [
+  /\\[!-/:-@[-`{-~]/,
+  /`+|\*+|_+|~+|!?\[|\]|\n|<br ?\/?>/,
+  /<?\bhttps?:\/\/[^\s<>`*[\]]+>?/,
+];
+const anyOf = (patterns) => patterns.map(({ source }) => source).join("|");
+const special = new RegExp(`(${anyOf(formulas)})|${anyOf(marks)}`, "gi");
 const destination = /\(<?((?:[^\s()<>]|\([^\s()]*\)){0,2000})>?(?: +"[^"\n]{0,200}")?\)/y;
 const space = /\s/;
 const punctuation = /[\p{P}\p{S}]/u;
@@ -14,7 +28,12 @@ const punctuation = /[\p{P}\p{S}]/u;
 // Anything but the web and mail, such as javascript: or a path on this server, is no link.
 function link(address, children) {
   if (!/^(https?:\/\/|mailto:)/i.test(address)) return null;
-  const attributes = { href: address, title: address, target: "_blank", rel: "noopener noreferrer" };
+  const attributes = {
+    href: address,
+    title: address,
+    target: "_blank",
+    rel: "noopener noreferrer",
+  };
   return element("a", attributes, children.length ? children : address);
 }
 
@@ -45,7 +64,8 @@ class Reader {
       this.nodes.push(this.text.slice(this.position, found?.index));
       if (!found) return this.nodes.filter((node) => node !== "");
       this.position = special.lastIndex;
-      this.take(found[0]);
+      if (found[1]) this.nodes.push(formula(found[1]));
+      else this.take(found[0]);
     }
   }
 
@@ -122,7 +142,12 @@ class Reader {
     const inside = this.cut("[").filter((node) => node !== "");
     this.openers = this.openers.filter((opener) => opener.mark !== "["); // no link holds another
     this.nodes.pop();
-    this.nodes.push(link(found[1], inside.map((node) => (node.tagName === "A" ? node.textContent : node))));
+    this.nodes.push(
+      link(
+        found[1],
+        inside.map((node) => (node.tagName === "A" ? node.textContent : node)),
+      ),
+    );
     this.position = destination.lastIndex;
   }
 

@@ -9,10 +9,12 @@ import { change, setting, startSettings, takeServerSettings } from "./settings.j
 
 const POLL_MILLISECONDS = { pool: 1000, chat: 2000 };
 
-const nextEvent = (target, name) => new Promise((resolve) => target.addEventListener(name, resolve, { once: true }));
+const nextEvent = (target, name) =>
+  new Promise((resolve) => target.addEventListener(name, resolve, { once: true }));
 const currentView = () => (location.hash === "#pool" ? "pool" : "chat");
 
-for (const button of document.querySelectorAll("[data-icon]")) button.prepend(icon(button.dataset.icon));
+for (const button of document.querySelectorAll("[data-icon]"))
+  button.prepend(icon(button.dataset.icon));
 startSettings();
 const chat = new Chat();
 const monitor = new Monitor();

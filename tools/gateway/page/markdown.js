@@ -14,6 +14,7 @@ const fenceMark = /^( *)(`{3,}(?=[^`]{0,200}$)|~{3,}) *([^\s`]*)/;
 const headingMark = /^ {0,3}(#{1,6}) +/;
 const quoteMark = /^ {0,3}> ?/;
 const itemMark = /^( *)([-*+]|\d{1,9}[.)])(?: {1,4}|$)/;
+const displayClosers = new Map(Object.entries({ $$: "$$", "\\[": "\\]" }));
 
 const isBlank = (line) => !line.trim();
 const indentOf = (line) => line.search(/[^ ]|$/);
@@ -30,18 +31,41 @@ function fence(lines, at) {
   if (!mark) return null;
   const closes = (line) => line.trim().startsWith(mark) && !line.trim().replaceAll(mark[0], "");
   const end = skipWhile(lines, at + 1, (line) => !closes(line));
-  return [end + 1, () => {
-    const code = lines.slice(at + 1, end).map((line) => unindent(line, indent.length)).join("\n");
-    return element("figure", { class: "code" },
-                   element("figcaption", {}, element("span", {}, language), copyButton("Copy the code", () => code)),
-                   element("pre", { tabindex: 0 }, element("code", {}, highlight(code, language))));
-  }];
+  return [
+    end + 1,
+    () => {
+      const code = lines
+        .slice(at + 1, end)
+        .map((line) => unindent(line, indent.length))
+        .join("\n");
+      return element(
+        "figure",
+        { class: "code" },
+        element(
+          "figcaption",
+          {},
+          element("span", {}, language),
+          copyButton("Copy the code", () => code),
+        ),
+        element("pre", { tabindex: 0 }, element("code", {}, highlight(code, language))),
+      );
+    },
+  ];
+}
+
+// A formula on lines of its own, which may well look like a list's.
+function display(lines, at) {
+  const closer = displayClosers.get(lines[at].trim());
+  if (!closer) return null;
+  const end = skipWhile(lines, at + 1, (line) => !line.includes(closer) && !isBlank(line)) + 1;
+  return [end, () => element("p", {}, inline(lines.slice(at, end).join(" ").trim()))];
 }
 
 function heading(lines, at) {
   const found = lines[at].match(headingMark);
   // The page has the first two levels.
-  const make = () => element(`h${Math.min(found[1].length + 2, 6)}`, {}, inline(lines[at].slice(found[0].length)));
+  const make = () =>
+    element(`h${Math.min(found[1].length + 2, 6)}`, {}, inline(lines[at].slice(found[0].length)));
   return found && [at + 1, make];
 }
 
@@ -58,10 +82,14 @@ function quote(lines, at, depth) {
 function item(lines, at) {
   const [mark, indent] = lines[at].match(itemMark);
   const isInside = (line, index) =>
-    isBlank(line) || indentOf(line) >= indent.length + 2 ||
+    isBlank(line) ||
+    indentOf(line) >= indent.length + 2 ||
     (!isBlank(lines[index - 1]) && !itemMark.test(line) && !interrupts(lines, index));
   const end = skipWhile(lines, at + 1, isInside);
-  const first = lines[at].slice(mark.length).replace(/^\[ \] /, "☐ ").replace(/^\[x\] /i, "☑ ");
+  const first = lines[at]
+    .slice(mark.length)
+    .replace(/^\[ \] /, "☐ ")
+    .replace(/^\[x\] /i, "☑ ");
   return [end, [first, ...lines.slice(at + 1, end).map((line) => unindent(line, mark.length))]];
 }
 
@@ -76,12 +104,23 @@ function list(lines, at, depth) {
     at = end;
   }
   const start = first.length > 1 && parseInt(first, 10);
-  return [at, () => element(start === false ? "ul" : "ol", { start },
-                            items.map((inner) => element("li", {}, nested(inner, depth))))];
+  return [
+    at,
+    () =>
+      element(
+        start === false ? "ul" : "ol",
+        { start },
+        items.map((inner) => element("li", {}, nested(inner, depth))),
+      ),
+  ];
 }
 
 function cellsOf(line) {
-  const cells = line.trim().replace(/^\|/, "").replace(/(?<!\\)\|$/, "").split(/(?<!\\)\|/);
+  const cells = line
+    .trim()
+    .replace(/^\|/, "")
+    .replace(/(?<!\\)\|$/, "")
+    .split(/(?<!\\)\|/);
   return cells.map((cell) => cell.trim().replaceAll("\\|", "|"));
 }
 
@@ -94,29 +133,53 @@ function isTable(lines, at) {
 function table(lines, at) {
   if (!isTable(lines, at)) return null;
   const end = skipWhile(lines, at + 2, (line) => line.includes("|"));
-  return [end, () => {
-    const sides = cellsOf(lines[at + 1]).map((cell) =>
-      cell.endsWith(":") && (cell.startsWith(":") ? "center" : "right"));
-    const row = (tag, line) =>
-      element("tr", {}, cellsOf(line).map((cell, column) => element(tag, { class: sides[column] }, inline(cell))));
-    const body = element("tbody", {}, lines.slice(at + 2, end).map((line) => row("td", line)));
-    return element("div", { class: "table", tabindex: 0 },
-                   element("table", {}, element("thead", {}, row("th", lines[at])), body));
-  }];
+  return [
+    end,
+    () => {
+      const sides = cellsOf(lines[at + 1]).map(
+        (cell) => cell.endsWith(":") && (cell.startsWith(":") ? "center" : "right"),
+      );
+      const row = (tag, line) =>
+        element(
+          "tr",
+          {},
+          cellsOf(line).map((cell, column) => element(tag, { class: sides[column] }, inline(cell))),
+        );
+      const body = element(
+        "tbody",
+        {},
+        lines.slice(at + 2, end).map((line) => row("td", line)),
+      );
+      return element(
+        "div",
+        { class: "table", tabindex: 0 },
+        element("table", {}, element("thead", {}, row("th", lines[at])), body),
+      );
+    },
+  ];
 }
 
 function interrupts(lines, at) {
   const marks = [fenceMark, headingMark, quoteMark, itemMark];
-  return marks.some((mark) => mark.test(lines[at])) || isRule(lines[at]) || isTable(lines, at);
+  if (marks.some((mark) => mark.test(lines[at]))) return true;
+  return displayClosers.has(lines[at].trim()) || isRule(lines[at]) || isTable(lines, at);
 }
 
 function paragraph(lines, at) {
-  const end = skipWhile(lines, at + 1, (line, index) => !isBlank(line) && !interrupts(lines, index));
-  const text = () => lines.slice(at, end).map((line) => line.trim()).join("\n");
+  const end = skipWhile(
+    lines,
+    at + 1,
+    (line, index) => !isBlank(line) && !interrupts(lines, index),
+  );
+  const text = () =>
+    lines
+      .slice(at, end)
+      .map((line) => line.trim())
+      .join("\n");
   return [end, () => element("p", { dir: "auto" }, inline(text()))];
 }
 
-const kinds = [fence, heading, rule, quote, list, table, paragraph];
+const kinds = [fence, display, heading, rule, quote, list, table, paragraph];
 
 function blocksOf(lines, depth) {
   const blocks = [];
@@ -141,5 +204,8 @@ export function showMarkdown(container, text) {
   const kept = skipWhile(shown, 0, (source, at) => source === blocks[at]?.source);
   for (let count = shown.length; count > kept; count--) container.lastChild.remove();
   for (const block of blocks.slice(kept)) container.append(block.make());
-  shownSources.set(container, blocks.map((block) => block.source));
+  shownSources.set(
+    container,
+    blocks.map((block) => block.source),
+  );
 }

@@ -14,8 +14,11 @@ function describe({ model, timings, dropped, finish }) {
     const prompt = timings.cache_n + timings.prompt_n;
     facts.push(counted(timings.predicted_n, "token"));
     if (timings.predicted_n > 1) facts.push(`${count(timings.predicted_per_second)} tokens/s`);
-    facts.push(`prompt of ${count(prompt)} in ${duration(timings.prompt_ms / 1000)}, ${count(timings.cache_n)} cached`);
-    if (timings.recomputed_n) facts.push(`${count(timings.recomputed_n)} computed again after a restart`);
+    facts.push(
+      `prompt of ${count(prompt)} in ${duration(timings.prompt_ms / 1000)}, ${count(timings.cache_n)} cached`,
+    );
+    if (timings.recomputed_n)
+      facts.push(`${count(timings.recomputed_n)} computed again after a restart`);
   }
   if (dropped) facts.push(`${counted(dropped, "token")} cut to fit the context`);
   return [...facts, endings[finish]].filter(Boolean).join(" · ");
@@ -30,36 +33,66 @@ export class MessageView {
     this.#message = message;
     this.#actions = actions;
     const isReply = message.role === "assistant";
-    const footer = element("footer", {}, this.#makeStepper(versions),
+    const footer = element(
+      "footer",
+      {},
+      this.#makeStepper(versions),
       copyButton("Copy", () => message.text),
-      isReply ? iconButton("again", "Regenerate", () => actions.regenerate(message))
-              : iconButton("edit", "Edit", () => this.#edit()),
-      isReply && element("span", { class: "facts" }));
-    this.node = element("article", { class: message.role, "aria-label": isReply ? "Reply" : "You" },
-                        isReply ? this.#makeReply() : this.#makeQuestion(), footer);
+      isReply
+        ? iconButton("again", "Regenerate", () => actions.regenerate(message))
+        : iconButton("edit", "Edit", () => this.#edit()),
+      isReply && element("span", { class: "facts" }),
+    );
+    this.node = element(
+      "article",
+      { class: message.role, "aria-label": isReply ? "Reply" : "You" },
+      isReply ? this.#makeReply() : this.#makeQuestion(),
+      footer,
+    );
     if (isReply) this.update(false);
   }
 
   #makeStepper(versions) {
     const at = versions.indexOf(this.#message);
     const step = (name, title, by) =>
-      iconButton(name, title, () => this.#actions.choose(versions.at((at + by) % versions.length), title));
-    return versions.length > 1 &&
-      element("span", { class: "versions" }, step("previous", "Previous version", -1),
-              `${at + 1}/${versions.length}`, step("next", "Next version", 1));
+      iconButton(name, title, () =>
+        this.#actions.choose(versions.at((at + by) % versions.length), title),
+      );
+    return (
+      versions.length > 1 &&
+      element(
+        "span",
+        { class: "versions" },
+        step("previous", "Previous version", -1),
+        `${at + 1}/${versions.length}`,
+        step("next", "Next version", 1),
+      )
+    );
   }
 
   #makeQuestion() {
     const { pictures, text } = this.#message;
     const images = pictures.map((src, at) => element("img", { src, alt: `Picture ${at + 1}` }));
-    return [element("div", { class: "pictures" }, images), element("div", { class: "bubble", dir: "auto" }, text || null)];
+    return [
+      element("div", { class: "pictures" }, images),
+      element("div", { class: "bubble", dir: "auto" }, text || null),
+    ];
   }
 
   #makeReply() {
-    const reasoning = element("details", { open: isOn("showThoughtInProgress"), toggle: () => this.#showReasoning() },
-                              element("summary"), element("div", { class: "markdown" }));
+    const reasoning = element(
+      "details",
+      { open: isOn("showThoughtInProgress"), toggle: () => this.#showReasoning() },
+      element("summary"),
+      element("div", { class: "markdown" }),
+    );
     return [
-      element("div", { class: "progress" }, element("progress", { "aria-label": "Prompt" }), element("span")),
+      element(
+        "div",
+        { class: "progress" },
+        element("progress", { "aria-label": "Prompt" }),
+        element("span"),
+      ),
       reasoning,
       element("div", { class: "markdown text" }),
       element("p", { class: "error", role: "alert" }),
@@ -78,8 +111,11 @@ export class MessageView {
     if (!progress) return setText(label, "Waiting for the model");
     bar.max = progress.total;
     bar.value = progress.processed;
-    setText(label, `Reading the prompt: ${count(progress.processed)} of ${counted(progress.total, "token")}, ` +
-                   `${count(progress.cache)} cached`);
+    setText(
+      label,
+      `Reading the prompt: ${count(progress.processed)} of ${counted(progress.total, "token")}, ` +
+        `${count(progress.cache)} cached`,
+    );
   }
 
   update(isStreaming, progress) {
@@ -95,15 +131,19 @@ export class MessageView {
   }
 
   #edit() {
-    const field = element("textarea", { "aria-label": "Edit the message", dir: "auto", input: () => fitHeight(field) },
-                          this.#message.text);
+    const field = element(
+      "textarea",
+      { "aria-label": "Edit the message", dir: "auto", input: () => fitHeight(field) },
+      this.#message.text,
+    );
     const cancel = () => {
       form.remove();
       find("[title=Edit]", this.node).focus();
     };
     const submit = (event) => {
       event.preventDefault();
-      if (field.value.trim() || this.#message.pictures.length) this.#actions.edit(this.#message, field.value);
+      if (field.value.trim() || this.#message.pictures.length)
+        this.#actions.edit(this.#message, field.value);
     };
     const keydown = (event) => {
       if (event.target === field && isSendKey(event)) submit(event);
@@ -111,9 +151,17 @@ export class MessageView {
       event.stopPropagation();
       cancel();
     };
-    const form = element("form", { submit, keydown }, field,
-      element("div", { class: "buttons" }, element("button", { type: "button", click: cancel }, "Cancel"),
-              element("button", { class: "primary" }, "Send")));
+    const form = element(
+      "form",
+      { submit, keydown },
+      field,
+      element(
+        "div",
+        { class: "buttons" },
+        element("button", { type: "button", click: cancel }, "Cancel"),
+        element("button", { class: "primary" }, "Send"),
+      ),
+    );
     find(".bubble", this.node).before(form);
     fitHeight(field);
     field.focus();

@@ -5,7 +5,8 @@ export const WINDOW_SECONDS = 300;
 
 export const sum = (items, valueOf) => items.reduce((total, item) => total + valueOf(item), 0);
 export const workersTotal = (pool, name) => sum(pool.workers, (worker) => worker.metrics[name]);
-export const waitingIn = (pool) => workersTotal(pool, "waiting") + sum(pool.models, (model) => model.held);
+export const waitingIn = (pool) =>
+  workersTotal(pool, "waiting") + sum(pool.models, (model) => model.held);
 
 // A worker's counters start from zero with each process.
 function growth(before, pool, name) {

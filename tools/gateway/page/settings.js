@@ -92,8 +92,11 @@ export function requestFields() {
 function makeControl(name, { rows, number, choices, placeholder }) {
   if (rows) return element("textarea", { name, rows, placeholder });
   if (number) return element("input", { name, type: "number", ...number });
-  if (!choices) return element("input", { name, type: "password", pattern: "[ -~]*", autocomplete: "off" });
-  const options = Object.entries(choices).map(([value, text]) => element("option", { value }, text));
+  if (!choices)
+    return element("input", { name, type: "password", pattern: "[ -~]*", autocomplete: "off" });
+  const options = Object.entries(choices).map(([value, text]) =>
+    element("option", { value }, text),
+  );
   return element("select", { name }, options);
 }
 
@@ -102,8 +105,14 @@ export function startSettings() {
   const form = find("form", dialog);
   const controls = form.elements;
   for (const [name, field] of Object.entries(fields))
-    find(".fields", form).append(element("label", { class: (field.rows || field.secret) && "wide" },
-                                         field.label, makeControl(name, field)));
+    find(".fields", form).append(
+      element(
+        "label",
+        { class: (field.rows || field.secret) && "wide" },
+        field.label,
+        makeControl(name, field),
+      ),
+    );
   const show = (valueOf) => {
     for (const name in fields) controls[name].value = valueOf(name);
     controls.custom.setCustomValidity("");
@@ -114,7 +123,8 @@ export function startSettings() {
     dialog.showModal();
   });
   controls.restore.addEventListener("click", () =>
-    show((name) => (fields[name].secret ? controls[name].value : fallback(name))));
+    show((name) => (fields[name].secret ? controls[name].value : fallback(name))),
+  );
   controls.cancel.addEventListener("click", () => dialog.close());
   controls.custom.addEventListener("input", () => {
     try {
