@@ -106,3 +106,13 @@ def test_the_units_commands_start_and_reload_a_server(unpacked, tiny_model):
     with Server("-m", tiny_model, build=unpacked / "bin") as server:
         words = [str(server.socket) if word.startswith("%t/") else word for word in reload]
         assert "restarted" in run(unpacked / "bin/bulkhead", *words, env=environment())
+
+
+def test_a_program_builds_against_the_packages_library(unpacked, tmp_path):
+    (description,) = unpacked.rglob("bulkhead-client.pc")
+    assert "prefix=/usr\n" in description.read_text()
+    query = ["pkg-config", f"--define-variable=prefix={unpacked}", "--cflags", "--libs"]
+    flags = run(*query, description).split()
+    examples = [path for path in ROOT.glob("**/examples/*.c") if BUILD not in path.parents]
+    run("cc", examples[0], "-o", tmp_path / "example", *flags)
+    assert "libbulkhead-client.so.1" in run("readelf", "--dynamic", tmp_path / "example")

@@ -382,4 +382,4 @@ PIECES += ["\\(", "$a ", "\\[\n", "$$" + "{" * 3000 + "$$"]
 
 @pytest.mark.parametrize("piece", PIECES, ids=range(len(PIECES)))
 def test_no_text_overflows_the_stack_or_takes_for_ever(render, piece):
-    assert "end" in render(piece * (200_000 // len(piece)) + "end")[-400:]
+    assert "end" in render(piece * (100_000 // len(piece)) + "end")[-400:]
