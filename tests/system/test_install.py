@@ -50,7 +50,7 @@ def unpacked(package, tmp_path_factory):
 @pytest.mark.parametrize("way", ["installed", "unpacked"])
 def test_it_serves_with_nothing_from_the_checkout(request, tiny_model, tmp_path, way):
     prefix = request.getfixturevalue(way)
-    built = {path.name for path in BUILD.glob("*bulkhead*") if path.is_file()}
+    built = {path.name for path in BUILD.glob("*bulkhead*") if path.suffix in ("", ".so")}
     assert built <= {path.name for path in prefix.glob("libexec/bulkhead/*")}
     for path in binaries(prefix):
         dynamic = run("readelf", "--dynamic", path)
@@ -113,6 +113,5 @@ def test_a_program_builds_against_the_packages_library(unpacked, tmp_path):
     assert "prefix=/usr\n" in description.read_text()
     query = ["pkg-config", f"--define-variable=prefix={unpacked}", "--cflags", "--libs"]
     flags = run(*query, description).split()
-    examples = [path for path in ROOT.glob("**/examples/*.c") if BUILD not in path.parents]
-    run("cc", examples[0], "-o", tmp_path / "example", *flags)
+    run("cc", ROOT / "examples/chat.c", "-o", tmp_path / "example", *flags)
     assert "libbulkhead-client.so.1" in run("readelf", "--dynamic", tmp_path / "example")

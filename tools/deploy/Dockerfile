@@ -4,13 +4,16 @@
 #   docker run -p 127.0.0.1:8080:8080 -v bulkhead:/cache bulkhead serve -hf OWNER/NAME
 #
 # For CUDA, give as BUILDER an image that has the toolkit, and as RUNNER one that has its run-time
-# libraries. Both must be of one release of Debian or Ubuntu.
+# libraries, both of one release of Debian or Ubuntu. Then add:
+#
+#   --build-arg OPTIONS="-Dcuda=enabled -Dnvcc_architectures=all"
 ARG BUILDER=debian:12-slim
 ARG RUNNER=debian:12-slim
 
 FROM ${BUILDER} AS builder
+ARG OPTIONS=
 COPY . /source
-RUN /source/tools/deploy/make-deb /package
+RUN /source/tools/deploy/make-deb -Dtests=false $OPTIONS /package
 
 FROM ${RUNNER}
 COPY --from=builder /package /package

@@ -5,7 +5,8 @@ root = meson.project_source_root()
 
 install_data(root / 'LICENSE', root / 'README.md', install_dir: documents)
 install_subdir(root / 'docs', install_dir: documents)
-install_data('haproxy.cfg', 'kubernetes.yaml', 'bulkhead.default', install_dir: documents / 'examples')
+install_data('haproxy.cfg', 'kubernetes.yaml', 'bulkhead.default',
+             install_dir: documents / 'examples')
 
 configure_file(
   input: 'bulkhead.service.in', output: 'bulkhead.service',
