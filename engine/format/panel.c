@@ -262,6 +262,9 @@ void bh_panel_pack(const struct bh_packing *packing, const void *rows, size_t ro
                 bh_block_from_floats(floats, &blocks[row]);
             }
         }
+        if (packing->factor && form.grouping == BH_FLOAT_GROUPS)
+            blocks[0].scale =
+                bh_bits_from_float(bh_float_from_bits(blocks[0].scale) * *packing->factor);
         write_block(form, packing->code_flip, blocks, panel);
     }
 }

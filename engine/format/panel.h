@@ -72,7 +72,8 @@ struct bh_packing {
     enum bh_type stored;
     enum bh_type packed; /* the same, or Q8_0 for floats that are quantized as they are packed */
     size_t columns;
-    uint32_t code_flip; /* see struct bh_multiplier */
+    uint32_t code_flip;  /* see struct bh_multiplier */
+    const float *factor; /* of all the weights, for float groups alone; may be NULL */
 };
 
 size_t bh_panel_bytes(enum bh_type type, size_t columns);

@@ -134,8 +134,9 @@ static struct bh_value dense_and_experts(struct bh_model *model, struct bh_value
     struct bh_norm router_norm = {BH_NORM_L2, .epsilon = model->epsilon * (float)x.width};
     router_norm.weight = bh_model_vector(model, "ffn_gate_inp.scale", x.width);
     struct bh_route route = bh_route_read(model);
-    route.expert_scales =
-        bh_model_vector_or_null(model, "ffn_down_exps.scale", bh_model_size(model, "expert_count"));
+    if (!bh_model_takes_factors(model, "ffn_down_exps"))
+        route.expert_scales = bh_model_vector_or_null(model, "ffn_down_exps.scale",
+                                                      bh_model_size(model, "expert_count"));
     struct bh_value chosen = bh_block_route(model, x, router_norm, route);
 
     struct bh_value y = norm_after(model, x, "pre_ffw_norm_2", BH_NO_VALUE);

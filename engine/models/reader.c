@@ -179,6 +179,26 @@ struct bh_norm bh_model_rms(struct bh_model *model, const char *name, size_t wid
     return (struct bh_norm){BH_NORM_RMS, width, weight, model->epsilon};
 }
 
+bool bh_model_takes_factors(struct bh_model *model, const char *name)
+{
+    const struct bh_tensor *tensor =
+        bh_source_tensor(model->source, tensor_name(model, name, ".weight").text);
+    bool is_never_a_table = model->layer != BH_NO_LAYER || strcmp(name, "output") == 0;
+    return tensor && tensor->type == BH_TYPE_NVFP4 && is_never_a_table;
+}
+
+/* NVFP4's scales have little range, so a file may keep one more for each matrix. It may also keep
+ * one with which to round inputs to four bits, which they never are here. */
+static const float *fetch_factors(struct bh_model *model, const char *name, size_t count)
+{
+    struct name unused = tensor_name(model, name, ".input_scale");
+    if (bh_source_tensor(model->source, unused.text))
+        fetch(model, unused, count, 1, 1);
+    struct name scale = tensor_name(model, name, ".scale");
+    return bh_source_tensor(model->source, scale.text) ? fetch_floats(model, scale, count, 1)
+                                                       : NULL;
+}
+
 static struct bh_matrix *fetch_matrices(struct bh_model *model, const char *name, size_t columns,
                                         size_t rows, size_t count)
 {
@@ -189,6 +209,8 @@ static struct bh_matrix *fetch_matrices(struct bh_model *model, const char *name
         matrix.data = tensor->data;
         matrix.type = tensor->type;
         matrix.name = tensor->name;
+        if (bh_model_takes_factors(model, name))
+            matrix.factors = fetch_factors(model, name, count);
     }
     return bh_add_matrix(model->builder, matrix);
 }

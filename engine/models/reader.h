@@ -40,6 +40,8 @@ float bh_model_real_or(struct bh_model *model, const char *key, float fallback);
 const struct bh_meta *bh_model_setting(struct bh_model *model, const char *key);
 
 bool bh_model_has_tensor(struct bh_model *model, const char *name);
+/* Whether a matrix of this name is multiplied by NAME.scale as it is packed. */
+bool bh_model_takes_factors(struct bh_model *model, const char *name);
 /* For sizes that no setting gives reliably. */
 size_t bh_model_tensor_size(struct bh_model *model, const char *name, int dimension);
 /* Passes over the tensors whose names start so. Any other that goes unread is an error. */

@@ -47,7 +47,8 @@ struct bh_matrix {
     bool exact;        /* too sensitive to be quantized at load, as a router is */
     /* [count]: where each matrix lies, if they are stored apart and `data` is NULL. */
     const void *const *parts;
-    const char *name; /* for placement alone; may be NULL */
+    const char *name;     /* for placement alone; may be NULL */
+    const float *factors; /* [count], or NULL: see bh_packing. Never on a table. */
 };
 
 /* One layer's share of each page of its group. */

@@ -79,6 +79,8 @@ void bh_matrix_pack_panel(const struct bh_matrix *matrix, const struct bh_packin
                           size_t part, size_t panel, uint8_t *packed)
 {
     size_t row = panel * BH_PANEL_ROWS;
-    bh_panel_pack(packing, bh_matrix_row(matrix, part, row),
+    struct bh_packing of_part = *packing;
+    of_part.factor = matrix->factors ? &matrix->factors[part] : NULL;
+    bh_panel_pack(&of_part, bh_matrix_row(matrix, part, row),
                   BH_MIN(matrix->rows - row, BH_PANEL_ROWS), packed);
 }
