@@ -90,7 +90,7 @@ static bool build_raw(const struct bh_request *request, size_t index, struct bh_
         return false;
     if (tokens->count == 0)
         return bh_fail_field(error, path.text, "the prompt is empty");
-    if (tokens->count < request->context)
+    if (tokens->count + (request->max_tokens != 0) <= request->context)
         return true;
     if (!request->context_shift)
         return refuse_length(request, tokens->count, error);
