@@ -412,6 +412,19 @@ static int check_emulated_tables(void)
     bh_fill_float_tiles_emulated_avx512(&kernels);
     return failed + check_table();
 }
+#else
+static void emulating_needs_x86_and_simde_and_no_sanitizer(void **state)
+{
+    (void)state;
+    skip();
+}
+
+static int check_emulated_tables(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(emulating_needs_x86_and_simde_and_no_sanitizer)};
+    return cmocka_run_group_tests_name("emulated", tests, NULL, NULL);
+}
 #endif
 
 /* With an argument, checks the best table alone, which must have that name. */
@@ -426,9 +439,7 @@ int main(int argc, char **argv)
         for (int set = 0; set < BH_INSTRUCTION_SETS; set++)
             if (bh_kernels_fill(&kernels, set))
                 failed += check_table();
-#if defined(EMULATES_X86)
         failed += check_emulated_tables();
-#endif
     }
     free(mappings.items);
     return failed;
