@@ -33,6 +33,8 @@ extern const struct bh_syntax bh_keygen_syntax;
 int bh_command_keygen(int argc, char **argv);
 extern const struct bh_syntax bh_tokenize_syntax;
 int bh_command_tokenize(int argc, char **argv);
+extern const struct bh_syntax bh_perplexity_syntax;
+int bh_command_perplexity(int argc, char **argv);
 extern const struct bh_syntax bh_bench_syntax;
 int bh_command_bench(int argc, char **argv);
 

@@ -19,6 +19,7 @@ const struct bh_command bh_commands[] = {
     {&bh_doctor_syntax, bh_command_doctor, "Check the build, the drivers and each device"},
     {&bh_keygen_syntax, bh_command_keygen, "Make a pair of keys for the native protocol over TCP"},
     {&bh_tokenize_syntax, bh_command_tokenize, "Print the tokens of a text"},
+    {&bh_perplexity_syntax, bh_command_perplexity, "Measure how well a model predicts a text"},
     {&bh_bench_syntax, bh_command_bench, "Time prompts and replies, beside the machine's limits"},
     {&bh_completion_syntax, bh_command_completion, "Print a completion script for a shell"},
     {&bh_manual_syntax, bh_command_manual, "Print the man page"},

@@ -32,6 +32,7 @@ programs += {'bulkhead': {
     'main.c',
     'manual.c',
     'outcome.c',
+    'perplexity.c',
     'reload.c',
     'run.c',
     'serve.c',
