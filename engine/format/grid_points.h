@@ -17,7 +17,7 @@
 /* 8, 25 and 43, less 8: the bits 0x33 alone are left, so two weights share a byte. */
 #define BH_LEVEL_2(level) (0x231100U >> 8 * ((level) & 3U) & 255U)
 /* 4, 12 and so on to 52, then 62. */
-#define BH_LEVEL_3_XXS(level) (((level) & 7U) == 7U ? 62U : 8U * ((level) & 7U) + 4U)
+#define BH_LEVEL_3_XXS(level) (8U * ((level) & 7U) + 4U + ((level) & 7U) / 7U * 2U)
 /* The odd numbers to 15. */
 #define BH_LEVEL_3_S(level) (2U * ((level) & 7U) + 1U)
 
