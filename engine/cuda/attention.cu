@@ -8,7 +8,7 @@ namespace
 
 constexpr uint32_t MOST_SPLITS = 64;
 constexpr uint32_t BLOCKS_PER_PROCESSOR = 4; /* that splitting aims at */
-constexpr size_t MOST_PARTIAL_BYTES = 32 << 20;
+constexpr size_t PARTIAL_BYTES = 256 << 10;  /* at most, for each multiprocessor */
 
 /* The plain kernel has a warp for each query's softmax, and a thread for each token's key. */
 constexpr int PLAIN_QUERIES = ATTENTION_THREADS / WARP;
@@ -127,7 +127,7 @@ __global__ void __launch_bounds__(ATTENTION_THREADS) attend_plainly(Attention op
         share.close(op, query, scorer.softmax);
 }
 
-/* A block for each head of each row of a tile. */
+/* A block for each head of each row of a tile, with a thread for each split at least. */
 __global__ void __launch_bounds__(ATTENTION_THREADS) merge_splits(Attention op)
 {
     uint32_t index = blockIdx.x;
@@ -139,7 +139,7 @@ __global__ void __launch_bounds__(ATTENTION_THREADS) merge_splits(Attention op)
     uint32_t row = tile.first_row + place;
     size_t first = op.first_split(row, head);
 
-    const Team team = {ATTENTION_THREADS};
+    const Team team = {blockDim.x};
     Softmax own =
         threadIdx.x < op.splits ? op.softmaxes[first + threadIdx.x] : Softmax{-INFINITY, 0};
     float largest = team.reduce<Largest>(own.largest);
@@ -147,9 +147,10 @@ __global__ void __launch_bounds__(ATTENTION_THREADS) merge_splits(Attention op)
     float *weights = shared_at<float>(Team::SHARED_BYTES);
     weights[threadIdx.x] = weight;
     float factor = op.closing_factor(head, {largest, team.reduce<Sum>(weight * own.total)});
+    __syncthreads();
 
     uint32_t width = op.slot.values.width;
-    for (uint32_t column = threadIdx.x; column < width; column += ATTENTION_THREADS) {
+    for (uint32_t column = threadIdx.x; column < width; column += blockDim.x) {
         const float *partials = op.partials + first * width + column;
         float sum = 0;
 #pragma unroll 8
@@ -176,8 +177,9 @@ void plan_splits(Job &job, Attention &op)
     if (op.slot.window > 0)
         longest = least(longest, op.slot.window + ATTENTION_TILE_ROWS);
     /* The scratch depends on nothing that a smaller step could raise. */
-    size_t room = queries * least(divide_up(longest, BH_PAGE_TOKENS), MOST_SPLITS);
-    room = room < MOST_PARTIAL_BYTES / query_bytes ? room : MOST_PARTIAL_BYTES / query_bytes;
+    size_t useful = queries * least(divide_up(longest, BH_PAGE_TOKENS), MOST_SPLITS);
+    size_t allowed = PARTIAL_BYTES * job.device.processors / query_bytes;
+    size_t room = useful < allowed ? useful : allowed;
     op.softmaxes = job.take_scratch<Softmax>(room);
     op.partials = job.take_scratch<float>(room * op.slot.values.width);
 
@@ -228,10 +230,12 @@ void run_attention(Job &job)
     else
         launch(job, "attend_plainly", attend_plainly,
                {blocks, ATTENTION_THREADS, plain_shared_bytes(op)}, op);
+    uint32_t threads =
+        least(round_up(most(op.slot.values.width, op.splits), WARP), ATTENTION_THREADS);
     if (op.splits > 1 || job.is_dry())
         launch(job, "merge_splits", merge_splits,
-               {(size_t)op.tile_count * op.largest_tile * op.slot.heads * op.group,
-                ATTENTION_THREADS, Team::SHARED_BYTES + ATTENTION_THREADS * sizeof(float)},
+               {(size_t)op.tile_count * op.largest_tile * op.slot.heads * op.group, threads,
+                Team::SHARED_BYTES + threads * sizeof(float)},
                op);
 }
 

@@ -25,6 +25,7 @@ struct Device : bh_gpu {
     bool has_tensor_cores;
     cudaStream_t streams[BH_GPU_QUEUES];
     Blas *blas;
+    bh_address grid_points; /* bh_grid_points */
     BH_LIST(void *) allocations;
     BH_LIST(void *) stagings;
     char kernels_name[32];

@@ -221,17 +221,16 @@ void run_experts(Job &job)
     }
 
     uint32_t hidden = matrices[0].rows;
-    Product up = {pairs, view(op.inputs[0]),
-                  0,     op.inputs[0].width,
-                  {},    {view(matrices[0]), view(matrices[1])}};
-    up.matrix_count = 2;
+    Product up = {pairs, view(op.inputs[0]), 0, op.inputs[0].width};
+    up.add(view(matrices[0], job.device), 0);
+    up.add(view(matrices[1], job.device), 0);
     up.activation = op.op->experts.activation;
     up.is_gated = true;
     up.output = take_value(job, used * hidden);
     multiply(job, up, way);
 
-    Product down = {pairs, up.output, hidden, hidden, {}, {view(matrices[2])}};
-    down.matrix_count = 1;
+    Product down = {pairs, up.output, hidden, hidden};
+    down.add(view(matrices[2], job.device), 0);
     down.output = take_value(job, used * op.output.width);
     multiply(job, down, way);
     for_each_element(job, op.rows, op.output.width,

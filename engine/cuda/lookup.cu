@@ -65,8 +65,8 @@ void run_embed(Job &job)
     const bh_gpu_op &op = job.op;
     const bh_embed &embed = op.op->embed;
     look_up(job,
-            {view(op.matrices[0]), view(job.step), embed.lookup, (uint32_t)embed.first_row,
-             embed.scale, view(op.output)},
+            {view(op.matrices[0], job.device), view(job.step), embed.lookup,
+             (uint32_t)embed.first_row, embed.scale, view(op.output)},
             op.rows);
 }
 

@@ -364,14 +364,30 @@ Device *make_device(int index, const Facts &facts)
     return device;
 }
 
+/* The table is as good as part of the kernels, but compiling it into each file would take long. */
+void upload_grid_points(Device &device)
+{
+    bh_gpu_staging staging = {};
+    device.grid_points = allocate(&device, sizeof bh_grid_points);
+    if (!device.grid_points || !allocate_staging(&device, sizeof bh_grid_points, &staging)) {
+        device.lose("allocating memory", "there is none left");
+        return;
+    }
+    memcpy(staging.bytes, bh_grid_points, sizeof bh_grid_points);
+    upload(&device, device.grid_points, &staging, 0, sizeof bh_grid_points);
+}
+
 bool start(Device &device, bh_gpu_info &info, bh_error *error)
 {
     for (cudaStream_t &stream : device.streams)
         device.check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "making a stream");
-    if (!report(device, error) || !open_blas(device, error))
+    if (device.is_lost || !open_blas(device, error)) {
+        report(device, error); /* whose failure, if it has one, is the cause */
         return false;
+    }
+    upload_grid_points(device);
     device.check(measure_memory(info), "measuring its memory");
-    return report(device, error);
+    return finish(&device, BH_GPU_STEPS, error);
 }
 
 bh_gpu *open(int index, bh_gpu_info *info, bh_error *error)

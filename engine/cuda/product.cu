@@ -12,7 +12,8 @@ namespace
 constexpr uint32_t MOST_DIRECT_ROWS = 32;
 /* The exact matrices up to this size are routers and gates, where rounding changes a choice. */
 constexpr uint32_t MOST_SENSITIVE_ROWS = 512;
-constexpr size_t MOST_DECODED_BYTES = 96 << 20;
+/* At once, for each multiprocessor: enough to keep cuBLAS busy, and little of a small GPU. */
+constexpr size_t DECODED_BYTES = 1 << 20;
 /* A row's largest element becomes this, which leaves F16's whole range to the others. */
 constexpr float STAGED_PEAK = 16384;
 
@@ -110,7 +111,8 @@ void multiply_decoded(Job &job, const StagedProduct &op, bool as_halves)
     constexpr uint32_t BAND_UNIT = 128;
     const Product &product = op.product;
     size_t row_bytes = (size_t)op.staged.pitch * (as_halves ? 2 : 4);
-    uint32_t band = most((uint32_t)(MOST_DECODED_BYTES / row_bytes / BAND_UNIT), 1) * BAND_UNIT;
+    size_t most_bytes = DECODED_BYTES * job.device.processors;
+    uint32_t band = most((uint32_t)(most_bytes / row_bytes / BAND_UNIT), 1) * BAND_UNIT;
     uint32_t tallest = 0;
     for (uint32_t index = 0; index < product.matrix_count; index++)
         tallest = most(tallest, product.matrices[index].panel_count() * BH_PANEL_ROWS);
@@ -175,6 +177,8 @@ Product describe_matmul(const bh_gpu_op &op, Way way)
 
 } // namespace
 
+/* BF16 does not. A trained weight lies within F16's range, and there F16 has all its bits, while
+ * inputs rounded to BF16 would lose three more. */
 bool needs_floats(const bh_gpu_matrix &matrix)
 {
     return matrix.packing.packed == BH_TYPE_F32 ||
@@ -213,10 +217,8 @@ void run_matmul(Job &job)
         uint32_t column = 0;
         for (const bh_gpu_matrix &matrix : op.matrices) {
             if (matrix.count > 0 &&
-                way == (is_gated ? choose_gated_way(job) : choose_way(job, matrix))) {
-                product.matrices[product.matrix_count] = view(matrix);
-                product.first_columns[product.matrix_count++] = column;
-            }
+                way == (is_gated ? choose_gated_way(job) : choose_way(job, matrix)))
+                product.add(view(matrix, job.device), column);
             column += matrix.count * matrix.rows;
         }
         if (product.matrix_count > 0)

@@ -88,6 +88,12 @@ struct Product {
     Value residual;
     Value output;
 
+    void add(const Matrix &matrix, uint32_t first_column)
+    {
+        matrices[matrix_count] = matrix;
+        first_columns[matrix_count++] = first_column;
+    }
+
     BH_DEVICE const float *input_of(uint32_t pair) const
     {
         return input.row(pair / pairs.fan) + pair % pairs.fan * slot_stride;

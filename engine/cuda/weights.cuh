@@ -9,12 +9,9 @@
 namespace bh
 {
 
-static __device__ const uint32_t grid_points[BH_GRID_TABLE_WORDS] = {
-#include "engine/format/grid_points.h"
-};
-
 struct GridRow {
     const uint4 *lines; /* from the quad's place in the first */
+    const uint32_t *points;
     int row;
 };
 
@@ -25,7 +22,7 @@ BH_DEVICE uint32_t word_of(uint4 words, int index)
 
 /* Plain loads, which the compiler merges for the quad's rows. */
 #define BH_GRID_LOAD(place, word) word_of((place).lines[(word)*4], (place).row)
-#define BH_GRID_POINT(place, first, index) grid_points[((void)(place), (first) + (index))]
+#define BH_GRID_POINT(place, first, index) load<uint32_t>((place).points + (first) + (index))
 #define BH_GRID_FUNCTION BH_DEVICE
 #define BH_GRID_OUT
 #define BH_GRID_WORD uint32_t
@@ -40,6 +37,7 @@ struct Matrix {
     const uint8_t *panels;
     const bh_address *parts; /* NULL if there is one */
     const float *bias;
+    const uint32_t *grid_points;
     bh_type type;
     uint32_t rows;
     uint32_t columns;
@@ -70,11 +68,12 @@ struct Matrix {
     }
 };
 
-inline Matrix view(const bh_gpu_matrix &given)
+inline Matrix view(const bh_gpu_matrix &given, const Device &device)
 {
     Matrix matrix = {at_address<uint8_t>(given.panels),
                      at_address<bh_address>(given.count > 1 ? given.parts : 0),
                      at_address<float>(given.bias),
+                     at_address<uint32_t>(device.grid_points),
                      given.packing.packed,
                      given.rows,
                      (uint32_t)given.packing.columns,
@@ -272,7 +271,7 @@ BH_DEVICE void load_grid(const Matrix &matrix, const uint8_t *block, uint32_t pa
     BH_UNROLLED (row, 4) {
         uint32_t codes[8];
         uint32_t group_scales[2];
-        bh_grid_decode(F::GRID, {lines, row}, (int)part, codes, group_scales);
+        bh_grid_decode(F::GRID, {lines, matrix.grid_points, row}, (int)part, codes, group_scales);
         BH_UNROLLED (step, 8)
             run.codes[step][row] = codes[step];
         BH_UNROLLED (half, 2) {

@@ -1,3 +1,7 @@
+# These two take any GPU's name.
+cuda_paths = executable('cuda_paths', 'paths.c', dependencies: [op_harness, cmocka])
+cuda_interface = executable('cuda_interface', 'interface.c', dependencies: [engine_gpu, cmocka])
+
 # The CUDA module's own source, compiled for the CPU against the stand-in. A test chooses it by
 # putting this folder of the build in LD_LIBRARY_PATH.
 if not (get_option('stand_in_for_cuda') and host_machine.cpu_family() == 'x86_64' and
@@ -35,7 +39,36 @@ foreach name : cuda_names
   wrappers += configure_file(input: 'wrapper.cpp.in', output: name + '.cpp',
                              configuration: {'name': name})
 endforeach
+# A sanitizer's runtime is the program's. These flags keep gcc from naming a second one here.
+no_runtimes = cc.get_id() == 'gcc' ? ['-static-libasan', '-static-libubsan'] : []
 stand_in_module = shared_module(
   'bulkhead-cuda', wrappers, dependencies: [stand_in, engine_plan], gnu_symbol_visibility: 'hidden',
-  link_args: [cuda_link_arguments, '-Wl,--wrap=dlopen,--wrap=dlsym,--wrap=dlerror'],
+  link_args: [cuda_link_arguments, no_runtimes, '-Wl,--wrap=dlopen,--wrap=dlsym,--wrap=dlerror'],
 )
+
+test('cuda_strictness',
+     executable('cuda_strictness', 'strictness.cpp', dependencies: [stand_in, cmocka]),
+     # Its faults are meant, so their reports are not to be kept.
+     env: {'ASAN_OPTIONS': 'symbolize=0', 'UBSAN_OPTIONS': 'symbolize=0'})
+
+# A small GPU with tensor cores; a larger one, with the least shared memory and its threads in
+# reverse; and one without tensor cores, in both orders where it has kernels of its own.
+forward = {}
+reverse = {'STAND_IN_CUDA_REVERSE': '1', 'STAND_IN_CUDA_CAPABILITY': '75',
+           'STAND_IN_CUDA_PROCESSORS': '5'}
+pascal = {'STAND_IN_CUDA_CAPABILITY': '61'}
+ops = unit_programs['engine_ops']
+foreach name, run : {
+  'ops': [ops, ['CUDA0', 'CUDA1'], forward],
+  'ops_reverse': [ops, ['CUDA1'], reverse],
+  'ops_pascal': [ops, ['CUDA0'], pascal],
+  'paths': [cuda_paths, ['CUDA0'], forward],
+  'paths_reverse': [cuda_paths, ['CUDA0'], reverse],
+  'paths_pascal': [cuda_paths, ['CUDA0', '*attention*'], pascal + {'STAND_IN_CUDA_REVERSE': '1'}],
+  'interface': [cuda_interface, ['CUDA1'], forward],
+  'interface_reverse': [cuda_interface, ['CUDA0'], reverse],
+  'failures': [executable('cuda_failures', 'failures.c', dependencies: [engine_gpu, cmocka]), [], {}],
+}
+  test('cuda_' + name, run[0], args: run[1], depends: stand_in_module, timeout: 600,
+       env: run[2] + {'LD_LIBRARY_PATH': meson.current_build_dir()})
+endforeach

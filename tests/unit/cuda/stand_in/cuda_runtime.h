@@ -261,4 +261,11 @@ inline uint32_t __float2uint_rz(float value)
     return value >= 0x1p32F ? UINT32_MAX : value > 0 ? (uint32_t)value : 0;
 }
 
+/* The C library's is a call. */
+inline float larger_number(float a, float b)
+{
+    return a > b || b != b ? a : b;
+}
+
+#define fmaxf larger_number
 #define __expf expf
