@@ -8,6 +8,7 @@ import tempfile
 import pytest
 
 from support.families import VARIANTS
+from support.gpu import Mock, stand_in
 from support.models import TOKENS, Shape, gguf_metadata, make_gguf
 from support.native import Native
 from support.replies import Outcome, random_tokens, sampled
@@ -206,3 +207,41 @@ def test_a_draft_model_that_cannot_serve_is_named_with_the_reason(build_dir, tin
             result = bulkhead("serve", "-m", tiny_model, *flags)
         assert result.returncode != 0
         assert complaint in result.stderr and str(draft) in result.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "device"), [("falcon-mamba", "CUDA0"), ("mistral", "CUDA1")])
+def test_on_a_gpu_a_drafted_reply_has_the_scores_that_it_has_as_a_prompt(tmp_path, name, device):
+    model = Twins(VARIANTS[name]).write_gguf(tmp_path / "m.gguf")
+    flags = ["-md", model, "-dev", "CUDA0", "-devd", device, "-c", 64, "-np", 1, "--no-warmup"]
+    with Server("-m", model, *flags, env=stand_in()) as server, Native(server.socket) as native:
+        assert f"for up to 64 tokens, on {device}: " in server.log
+        request = body(prompts=[{"tokens": PROMPT[:22]}], max_tokens=16, draft_max=3)
+        rejected = Outcome(native.request(request | EAGER | {"prompts": ["abcabbaccaacbcba"]}))
+        assert 0 < rejected.timings["draft_n_accepted"] < rejected.timings["draft_n"]
+        guessed = Outcome(native.request(request | BY_MODEL | {"logprobs": None, "logit_bias": []}))
+        assert guessed.timings["draft_n_accepted"] > 8
+        prompt = [*b"abcabbaccaacbcba", *rejected.tokens]
+        echoed = Outcome(native.request(sampled(prompt, 0, echo=True)))
+    expected = [score for _, score, _ in echoed.scores[-16:]]
+    assert [score for _, score, _ in rejected.scores] == pytest.approx(expected, abs=0.06)
+
+
+@pytest.mark.parametrize(
+    ("cards", "flags", "devices", "words"),
+    [
+        (["1 64", "2 64"], [], "CUDA0 CUDA1", "on CUDA0: "),
+        (["1 64", "2 64"], ["-dev", "CUDA1", "-devd", "CUDA0"], "CUDA1,CUDA0", "on CUDA0: "),
+        (["1 64"], ["-devd", "none"], "CUDA0", "on the CPU"),
+        (["1 64"], ["-ngld", 0], "CUDA0", "on the CPU"),
+        (["1 26"], [], "CUDA0", "with a part of the model on the CPU"),
+    ],
+)
+def test_the_draft_model_gets_its_part_of_the_gpus(tmp_path, cards, flags, devices, words):
+    """The model alone needs 18 MiB of a card, which leaves an eighth free."""
+    model = make_gguf(tmp_path / "m.gguf", width=256, layers=8, feed_forward=1024, context=512)
+    draft = make_gguf(tmp_path / "d.gguf", width=256, layers=2, feed_forward=1024, context=512)
+    mock = Mock(tmp_path, cards, [])
+    with Server("-m", model, "-md", draft, "-ub", 16, "-t", 1, *flags, env=mock.env) as server:
+        assert " ".join(worker["device"] for worker in server.workers()) == devices
+        assert words in server.log

@@ -116,7 +116,7 @@ class Case:
 
 def main() -> int:
     parser = make_parser(__doc__)
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=6)
     parser.add_argument("flags", nargs="*", help="for the server")
     given = parser.parse_intermixed_args()
     cases = [Case("copy a file", 1.8), Case("prose", 0.97), Case("prose, 4 streams", 0.97, 4)]
