@@ -10,11 +10,11 @@
 #include "base/check.h"
 
 enum {
-    LONGEST_INTERVAL = 48
+    SHORTEST_INTERVAL = 8, /* but for the first few */
+    LONGEST_INTERVAL = 48,
 };
 
-/* Of a row beside one reply: its cost at first, and deviations of all slopes together and of each.
- */
+/* Before any measurement: a row's cost, and how far all slopes together, and each, may be off. */
 static const double usual_row = 0.2;
 static const double common_deviation = 0.15;
 static const double own_deviation = 0.1;
@@ -22,8 +22,10 @@ static const double cheapest_row = 0.002;
 static const double least_doubted = 0.04; /* even a row that seems free may come to cost */
 static const double usual_guess = -2;     /* a logarithm, with a variance of 1 */
 
-static const double noise = 0.1 * 0.1;     /* the variance of the logarithm of two steps' ratio */
-static const double drift = 0.04 / 1000;   /* that of a cost's, for each step: 20% in a thousand */
+/* Variances of logarithms: of the ratio of two like steps, */
+static const double usual_noise = 0.1 * 0.1;
+static const double least_noise = 0.06 * 0.06;
+static const double drift = 0.04 / 1000;   /* and of a cost, for each step: 20% in a thousand */
 static const double hope = 0.7;            /* deviations that are taken off a cost */
 static const double greatest_surprise = 2; /* in deviations; a step may have been interrupted */
 
@@ -48,6 +50,7 @@ void bh_costs_init(struct bh_costs *costs)
                 crowd->covariances[at][other] = pow(common_deviation / plain, 2);
             crowd->covariances[at][at] += pow(own_deviation / plain, 2);
         }
+        crowd->noise = usual_noise;
         crowd->guess = usual_guess;
         crowd->guess_variance = 1;
     }
@@ -91,7 +94,7 @@ bool bh_costs_need_plain_step(const struct bh_costs *costs, uint32_t replies)
     return crowd->steps_since_plain > crowd->interval;
 }
 
-/* A measurement that is too surprising is given the variance at which it would not be. */
+/* Widens the variance so that no surprise moves an estimate further than the greatest would. */
 static double allow_for(double surprise, double variance)
 {
     return BH_MAX(variance, fabs(surprise) * sqrt(variance) / greatest_surprise);
@@ -107,16 +110,21 @@ static void compare_steps(struct bh_crowd_costs *crowd, uint32_t extra_rows, uin
     double effects[BH_COST_SEGMENTS]; /* of each slope on that logarithm */
     for (size_t at = 0; at < BH_COST_SEGMENTS; at++)
         effects[at] = rows_in(at, extra_rows) / now - rows_in(at, former_rows) / before;
-    double variance = noise;
+    double variance = crowd->noise;
     for (size_t at = 0; at < BH_COST_SEGMENTS; at++) {
         for (size_t other = 0; other < BH_COST_SEGMENTS; other++)
             gains[at] += crowd->covariances[at][other] * effects[other];
         variance += gains[at] * effects[at];
     }
+    /* Between steps of about one size, a surprise is noise. */
+    if (4 * BH_MIN(extra_rows, former_rows) >= 3 * BH_MAX(extra_rows, former_rows)) {
+        double square = BH_MIN(surprise * surprise, 9 * crowd->noise);
+        crowd->noise = BH_MAX(crowd->noise + (square - crowd->noise) / 16, least_noise);
+    }
     /* Either a step was interrupted or the filter is wrong. Only more measurements can tell. */
     bool is_doubtful = allow_for(surprise, variance) > variance;
     if (is_doubtful && (extra_rows == 0) != (former_rows == 0))
-        crowd->interval /= 2;
+        crowd->interval = BH_MAX(crowd->interval / 2, BH_MIN(crowd->interval, SHORTEST_INTERVAL));
     variance = allow_for(surprise, variance);
     for (size_t at = 0; at < BH_COST_SEGMENTS; at++) {
         double slope = crowd->slopes[at] + gains[at] * surprise / variance;
@@ -165,7 +173,7 @@ void bh_costs_note_guess(struct bh_costs *costs, struct bh_company company, doub
     double plain = costs->seconds / expected_cost(crowd, costs->extra_rows);
     double surprise = log(seconds / plain) - crowd->guess;
     /* The plain step is itself an estimate, so this is noisier. */
-    double variance = allow_for(surprise, crowd->guess_variance + 10 * noise);
+    double variance = allow_for(surprise, crowd->guess_variance + 10 * usual_noise);
     crowd->guess += crowd->guess_variance / variance * surprise;
     crowd->guess_variance *= 1 - crowd->guess_variance / variance;
 }

@@ -16,6 +16,7 @@ enum {
 struct bh_crowd_costs {
     double slopes[BH_COST_SEGMENTS]; /* the cost of a row in each */
     double covariances[BH_COST_SEGMENTS][BH_COST_SEGMENTS];
+    double noise; /* the variance of a measurement, which depends on how busy the machine is */
     double guess; /* the logarithm of the cost of one step of the draft model */
     double guess_variance;
     uint32_t steps_since_plain;
