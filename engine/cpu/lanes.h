@@ -112,9 +112,11 @@ BH_TEMPLATE float lanes_sum(lanes v)
 {
     float sums[LANES];
     memcpy(sums, &v, sizeof v);
-    BH_UNROLLED (round, __builtin_ctz(LANES))
-        BH_UNROLLED (at, LANES / 2 >> round)
-            sums[at] += sums[at + (LANES / 2 >> round)];
+    BH_UNROLLED (round, __builtin_ctz(LANES)) {
+        int half = LANES / 2 >> round;
+        BH_UNROLLED (at, half)
+            sums[at] += sums[at + half];
+    }
     return sums[0];
 }
 
