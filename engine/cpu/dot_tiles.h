@@ -101,8 +101,8 @@ BH_TEMPLATE int quantize_quad(const float *restrict row, float inverse, uint8_t 
     return total;
 }
 
-__attribute__((noinline, noclone)) static void prepare(const struct bh_form *form, const float *row,
-                                                       size_t columns, uint8_t *restrict prepared)
+__attribute__((noinline)) static void prepare(const struct bh_form *form, const float *row,
+                                              size_t columns, uint8_t *restrict prepared)
 {
     int zero = form->zero + code_offset(*form);
     int groups = group_count(*form);
@@ -416,6 +416,7 @@ BH_TEMPLATE void multiply(bool is_single, int tokens, const struct bh_tile *tile
 
 /* ---- The table ---- */
 
+/* The counts that a set has no registers for are left empty, and never listed in its table. */
 #define DEFINE_TILES(tokens)                                    \
     static void single_##tokens(const struct bh_tile *tile)     \
     {                                                           \
