@@ -21,8 +21,8 @@ static const struct bh_flag flags[] = {
      .help = "The tokens before each reply."},
     {"--streams", "N", BH_INTEGER(1, 256), .target = "streams", .initial = "1",
      .help = "The replies that run at once. Their speed is the total."},
-    {"-r --repetitions", "N", BH_INTEGER(1, MOST_ROUNDS), .target = "rounds", .initial = "3",
-     .help = "How often each line runs."},
+    {"-r --repetitions", "N", BH_INTEGER(0, MOST_ROUNDS), .target = "rounds", .initial = "3",
+     .help = "How often each line runs; 0 gives only its limit."},
     {"--profile", .target = "profile", .help = "Also breaks one step of each line down by op."},
     {"--json", .target = "json", .help = "Prints the results as JSON."},
 };
@@ -31,7 +31,8 @@ const struct bh_syntax bh_bench_syntax = {
     "bench",
     "-m MODEL [FLAG]...",
     "Times a prompt and a reply through a broker of its own, and gives each beside the limit that "
-    "this machine's memory and multipliers set.",
+    "this machine's memory and multipliers set. Lookup of drafts is off unless --spec-type is "
+    "given.",
     {"Flags", flags, BH_COUNT(flags)},
     .serves = true,
 };
@@ -41,6 +42,7 @@ struct bench {
     struct bh_source *source;
     struct bh_engine *engine; /* for its plan; it gets weights only to be profiled */
     int threads;
+    char *gpus; /* that the worker used, or NULL */
     struct bh_limits limits;
     struct bh_bench_line lines[2];
     size_t line_count;
@@ -71,6 +73,9 @@ static bool choose_lines(struct bench *bench, struct bh_error *error)
     if (!bh_arguments_given(&bench->arguments, "settings.parallel"))
         json_object_set(bench->arguments.from_command_line, "settings.parallel",
                         json_object_get(own, "streams"));
+    if (!bh_arguments_given(&bench->arguments, "defaults.draft_lookup"))
+        json_object_set_new(bench->arguments.from_command_line, "defaults.draft_lookup",
+                            json_false());
     if (is_on(bench, "json") && is_on(bench, "profile"))
         return bh_fail(error, BH_ERROR_INVALID, "--profile has no JSON form; drop one of them");
     return bench->line_count || bh_fail(error, BH_ERROR_INVALID, "-p and -n are both 0; raise one");
@@ -110,16 +115,44 @@ static bool open_model(struct bench *bench, struct bh_error *error)
                     "tools/bench/embeddings.py"));
 }
 
+/* The broker chooses the devices, and divides the threads among its workers. */
+static bool learn_devices(struct bench *bench, struct bh_connection *connection,
+                          struct bh_error *error)
+{
+    json_t *status = bh_connection_status(connection, error);
+    if (!status)
+        return false;
+    const json_t *worker = json_array_get(json_object_get(status, "workers"), 0);
+    const char *device = json_string_value(json_object_get(worker, "device"));
+    if (device && strcmp(device, "CPU") != 0)
+        bench->gpus = bh_duplicate(device);
+    bench->threads = (int)number(worker, "threads") ?: bench->threads;
+    json_decref(status);
+    return !bench->gpus || !is_on(bench, "profile") ||
+           bh_fail(error, BH_ERROR_UNSUPPORTED,
+                   "--profile times the CPU's ops, and this model runs on %s; add -dev none",
+                   bench->gpus);
+}
+
 static bool run_lines(struct bench *bench, struct bh_error *error)
 {
+    if (bench->rounds == 0)
+        return true;
     struct bh_connection connection;
-    bool good = bh_connection_start_private(&connection, &bench->arguments, error);
+    bool good = bh_connection_start_private(&connection, &bench->arguments, error) &&
+                learn_devices(bench, &connection, error);
     for (size_t round = 0; round < bench->rounds; round++)
         for (size_t line = 0; good && line < bench->line_count; line++)
             good = bh_bench_time(&connection, bh_engine_facts(bench->engine), bench->lines[line],
                                  &bench->speeds[line][round], error);
     bh_connection_close(&connection);
     return good;
+}
+
+/* 0 on a GPU, whose limits are not measured. */
+static double limit_of(const struct bench *bench, struct bh_bench_line line)
+{
+    return bench->gpus ? 0 : bh_bench_limit(bench->engine, &bench->limits, line);
 }
 
 static void print_json(const struct bench *bench)
@@ -130,17 +163,17 @@ static void print_json(const struct bench *bench)
         json_t *speeds = json_array();
         for (size_t round = 0; round < bench->rounds; round++)
             json_array_append_new(speeds, json_real(bench->speeds[at][round]));
-        json_array_append_new(
-            lines, json_pack("{ss si si si so sf}", "kind",
-                             line.generates ? "generation" : "prompt", "tokens", line.tokens,
-                             "depth", line.depth, "streams", line.streams, "tokens_per_second",
-                             speeds, "limit", bh_bench_limit(bench->engine, &bench->limits, line)));
+        json_array_append_new(lines, json_pack("{ss si si si so sf}", "kind",
+                                               line.generates ? "generation" : "prompt", "tokens",
+                                               line.tokens, "depth", line.depth, "streams",
+                                               line.streams, "tokens_per_second", speeds, "limit",
+                                               limit_of(bench, line)));
     }
     json_t *all = json_pack(
-        "{si ss si sf sf sf so}", "version", 1, "kernels", bh_engine_facts(bench->engine)->kernels,
-        "threads", bench->threads, "read_bytes_per_second", bench->limits.read_bytes,
-        "int8_operations_per_second", bench->limits.int8_operations, "int4_operations_per_second",
-        bench->limits.int4_operations, "lines", lines);
+        "{si ss ss si sf sf sf so}", "version", 1, "device", bench->gpus ?: "CPU", "kernels",
+        bh_engine_facts(bench->engine)->kernels, "threads", bench->threads, "read_bytes_per_second",
+        bench->limits.read_bytes, "int8_operations_per_second", bench->limits.int8_operations,
+        "int4_operations_per_second", bench->limits.int4_operations, "lines", lines);
     json_dumpf(all, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(6));
     putchar('\n');
     json_decref(all);
@@ -151,12 +184,34 @@ static int compare_speeds(const void *a, const void *b)
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
+static void print_line(struct bh_bench_line line, double *speeds, size_t rounds, double limit)
+{
+    char *name = line.generates
+                     ? bh_format("%u x reply of %u after %u", line.streams, line.tokens, line.depth)
+                     : bh_format("prompt of %u", line.tokens);
+    qsort(speeds, rounds, sizeof *speeds, compare_speeds);
+    double median = rounds ? (speeds[(rounds - 1) / 2] + speeds[rounds / 2]) / 2 : 0;
+    printf("%-*s", rounds ? 32 : 62, name);
+    if (rounds)
+        printf(" %9.1f %8.1f to %7.1f", median, speeds[0], speeds[rounds - 1]);
+    if (limit > 0)
+        printf(" %9.1f", limit);
+    if (rounds && limit > 0)
+        printf(" %5.0f%%", 100 * median / limit);
+    putchar('\n');
+    free(name);
+}
+
 static bool print_table(struct bench *bench, struct bh_error *error)
 {
     const struct bh_engine_facts *facts = bh_engine_facts(bench->engine);
-    printf("%s, %.3g B parameters, %s; %s on %d threads, which read %.1f GB/s", facts->architecture,
-           (double)facts->parameters / 1e9, facts->weight_type, facts->kernels, bench->threads,
-           bench->limits.read_bytes / 1e9);
+    printf("%s, %.3g B parameters, %s", facts->architecture, (double)facts->parameters / 1e9,
+           facts->weight_type);
+    if (bench->gpus)
+        printf(" on %s", bench->gpus);
+    else
+        printf("; %s on %d threads, which read %.1f GB/s", facts->kernels, bench->threads,
+               bench->limits.read_bytes / 1e9);
     if (bench->limits.int8_operations > 0)
         printf(" and multiply at %.0f Gop/s (%.0f below 8 bits)",
                bench->limits.int8_operations / 1e9, bench->limits.int4_operations / 1e9);
@@ -164,16 +219,7 @@ static bool print_table(struct bench *bench, struct bh_error *error)
 
     for (size_t at = 0; at < bench->line_count; at++) {
         struct bh_bench_line line = bench->lines[at];
-        double *speeds = bench->speeds[at];
-        qsort(speeds, bench->rounds, sizeof *speeds, compare_speeds);
-        double median = (speeds[(bench->rounds - 1) / 2] + speeds[bench->rounds / 2]) / 2;
-        double limit = bh_bench_limit(bench->engine, &bench->limits, line);
-        char *name = line.generates ? bh_format("%u x reply of %u after %u", line.streams,
-                                                line.tokens, line.depth)
-                                    : bh_format("prompt of %u", line.tokens);
-        printf("%-32s %9.1f %8.1f to %7.1f %9.1f %5.0f%%\n", name, median, speeds[0],
-               speeds[bench->rounds - 1], limit, 100 * median / limit);
-        free(name);
+        print_line(line, bench->speeds[at], bench->rounds, limit_of(bench, line));
         if (is_on(bench, "profile") && !bh_bench_profile(bench->engine, line, error))
             return false;
     }
@@ -187,11 +233,12 @@ int bh_command_bench(int argc, char **argv)
     bool good = bh_arguments_parse(&bench.arguments, &bh_bench_syntax, argc, argv, &error) &&
                 choose_lines(&bench, &error) && open_model(&bench, &error) &&
                 run_lines(&bench, &error) &&
-                bh_limits_measure(bench.threads, &bench.limits, &error);
+                (bench.gpus || bh_limits_measure(bench.threads, &bench.limits, &error));
     if (good && is_on(&bench, "json"))
         print_json(&bench);
     else if (good)
         good = print_table(&bench, &error);
+    free(bench.gpus);
     bh_engine_destroy(bench.engine);
     bh_source_destroy(bench.source);
     bh_arguments_release(&bench.arguments);
