@@ -26,12 +26,12 @@ class BenchmarkError(Exception):
     pass
 
 
-def make_parser(description: str | None) -> argparse.ArgumentParser:
+def make_parser(description: str | None, subject: str = "model") -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         description=description, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     built = Path(__file__).resolve().parents[2] / "build/bulkhead"
-    parser.add_argument("model", type=Path)
+    parser.add_argument(subject, type=Path)
     parser.add_argument("--bulkhead", type=Path, default=built, help="the program to measure")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     return parser
@@ -67,16 +67,19 @@ class Served:
             self.port: int = probe.getsockname()[1]
         self._folder = tempfile.TemporaryDirectory(prefix="bulkhead-")
         self._log = Path(self._folder.name, "log")
-        self._command = [*map(str, command), "--host", "127.0.0.1", "--port", str(self.port)]
+        self.command = [*map(str, command), "--host", "127.0.0.1", "--port", str(self.port)]
 
     def __enter__(self) -> "Served":
         self.start()
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.kill()
+        self._folder.cleanup()
+
+    def kill(self) -> None:
         self.process.kill()
         self.process.wait()
-        self._folder.cleanup()
 
     def start(self) -> None:
         """Returns once the server is healthy."""
@@ -84,7 +87,7 @@ class Served:
         variables["XDG_RUNTIME_DIR"] = self._folder.name
         with self._log.open("ab") as log:
             self.process = subprocess.Popen(
-                self._command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=variables
+                self.command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=variables
             )
         try:
             wait_for(self._is_healthy, "the server")
@@ -94,7 +97,7 @@ class Served:
 
     def _is_healthy(self) -> bool:
         if self.process.poll() is not None:
-            raise BenchmarkError(f"{self._command[0]} has ended:\n{self.log[-2000:]}")
+            raise BenchmarkError(f"{self.command[0]} has ended:\n{self.log[-2000:]}")
         try:
             return bool(self.call("/health"))
         except (OSError, BenchmarkError):
