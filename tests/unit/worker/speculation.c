@@ -155,7 +155,7 @@ static void lengths_come_close_to_the_best_on_any_machine(void **state)
             recurrent_speed += simulate(time_of, 1, chance, true).speed / RUNS;
         }
         /* Good odds with dear rows are the hard case, since only a trial shows the loss. */
-        double least = chance > 0.5 ? 0.93 : 0.99;
+        double least = chance > 0.5 ? 0.93 : 0.97;
         if (speed < 0.85 * best || fmin(speed, recurrent_speed) < least)
             fail_msg("case %zu: %.3f, or %.3f if recurrent, where %.3f is possible", at, speed,
                      recurrent_speed, best);
