@@ -51,7 +51,7 @@ struct bh_block {
     uint16_t minimum; /* F16 */
     int8_t group_scales[BH_MOST_GROUPS];
     uint8_t group_minimums[BH_MOST_GROUPS];
-    uint8_t codes[BH_LARGEST_BLOCK];
+    uint8_t codes[BH_LARGEST_BLOCK] __attribute__((aligned(16))); /* or packing is slower */
 };
 
 struct bh_type_info {
