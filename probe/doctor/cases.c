@@ -347,6 +347,7 @@ struct bh_case bh_case_at(size_t index)
     struct bh_case test = typed[index % BH_COUNT(typed)];
     test.type = types[index / BH_COUNT(typed)];
     test.has_type = true;
+    test.is_extra = test.build != matmul && test.type != BH_TYPE_F16 && test.type != BH_TYPE_Q4_K;
     test.tolerance = bh_type_info(test.type)->decode && test.build != embed ? BYTES : FLOATS;
     if (test.build == experts)
         test.tolerance *= M_SQRT2; /* inputs are rounded twice in a row */

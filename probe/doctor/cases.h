@@ -20,6 +20,7 @@ struct bh_case {
     enum bh_type type; /* of the weights, or in attention of the cache */
     bool has_type;
     double tolerance; /* as a share of the largest number in a row */
+    bool is_extra;    /* other cases have its op, and its type */
 };
 
 size_t bh_case_count(void);

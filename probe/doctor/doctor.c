@@ -15,6 +15,7 @@ enum {
 struct doctor {
     struct bh_survey *survey;
     json_t *named; /* devices */
+    const char *only;
     json_t *report;
     bool prints;
     size_t failures;
@@ -78,8 +79,8 @@ static void print_examination(const json_t *examination)
         printf(": %s\n", text_of(failure, "message"));
     }
     if (count_of(examination, "checks"))
-        printf("%-15s%lld of %lld checks of ops, types and a tiny model passed", device,
-               count_of(examination, "good"), count_of(examination, "checks"));
+        printf("%-15s%lld of %lld checks passed", device, count_of(examination, "good"),
+               count_of(examination, "checks"));
     else
         printf("%-15s%s%s", device, has_failed(examination) ? "FAILED: " : "",
                text_of(examination, "text"));
@@ -152,9 +153,10 @@ static void list_devices(struct doctor *doctor, enum bh_gpu_api api)
 static void examine(struct doctor *doctor, const char *name)
 {
     struct bh_error error;
-    bool exists = strcmp(name, "CPU") == 0 || bh_survey_find(doctor->survey, name, &error);
+    const struct bh_gpu_info *info = NULL;
+    bool exists = strcmp(name, "CPU") == 0 || (info = bh_survey_find(doctor->survey, name, &error));
     add(doctor, "checks", print_examination,
-        exists ? bh_doctor_examine(name, doctor->survey->patience)
+        exists ? bh_doctor_examine(name, info, doctor->only, doctor->survey->patience)
                : json_pack("{ss sb so}", "device", name, "passed", false, "text",
                            bh_doctor_text(error.message)));
 }
@@ -194,6 +196,7 @@ int bh_doctor_run(struct bh_survey *survey, json_t *launch)
     struct doctor doctor = {
         .survey = survey,
         .named = json_object_get(launch, "devices"),
+        .only = json_string_value(json_object_get(launch, "only")),
         .report = json_pack("{si s[] s[] s[] s[]}", "version", REPORT_VERSION, "system", "devices",
                             "checks", "models"),
         .prints = !json_is_true(json_object_get(launch, "json")),

@@ -6,13 +6,14 @@
 
 #include "probe/survey.h"
 
-/* The launch has: devices (none: all), json, patience, and models as in a configuration or else
- * model_error, why there are none. Returns the exit status. */
+/* The launch has: devices (none: all), json, patience, only, and models as in a configuration or
+ * else model_error, why there are none. Returns the exit status. */
 int bh_doctor_run(struct bh_survey *survey, json_t *launch);
 
 json_t *bh_doctor_describe_system(void);
-/* Runs every case on the device, which may be "CPU". */
-json_t *bh_doctor_examine(const char *device, double patience);
+/* `info` is NULL for the CPU. Unless `only` is NULL, just the ops with it in their names run. */
+json_t *bh_doctor_examine(const char *device, const struct bh_gpu_info *info, const char *only,
+                          double patience);
 json_t *bh_doctor_try_model(struct bh_survey *survey, json_t *model);
 
 /* Bytes that are not UTF-8, as a driver's may be, are mended. */

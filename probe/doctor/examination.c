@@ -1,6 +1,15 @@
-/* Runs the cases in a child. When that dies, the case that it was at has failed, and a new child
- * goes on with the next. */
+/* Runs the cases in children. When one dies, the case that it was at has failed, and a new child
+ * goes on with the next. Most of the time goes into compiling shaders, which a driver does on one
+ * thread, so the cases are dealt out to several lanes that run at once. */
+#include <signal.h>
+#include <stdio.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include "base/buffer.h"
+#include "base/check.h"
+#include "base/machine.h"
 #include "probe/child.h"
 #include "probe/doctor/comparison.h"
 #include "probe/doctor/doctor.h"
@@ -11,9 +20,11 @@ enum {
     /* Each hang takes a whole patience, and an op that hangs for two types will for the others. */
     MOST_HANGS_OF_AN_OP = 2,
     MOST_HANGS = 6,
+    MOST_LANES = 4, /* each costs some hundred MiB of a GPU */
 };
 
 enum outcome {
+    LEFT_OUT,
     NOT_RUN,
     PASSED,
     FAILED,
@@ -21,16 +32,24 @@ enum outcome {
 };
 
 struct record {
-    enum outcome outcome;
+    _Atomic enum outcome outcome;
     struct bh_finding finding;
+};
+
+struct lane {
+    struct examination *examination;
+    atomic_size_t progress;
+    size_t current; /* case */
+    bool is_opening;
+    bool has_ended;
+    struct bh_error refusal; /* why the device did not open */
 };
 
 /* In shared memory. */
 struct examination {
     const char *device;
     atomic_size_t next;
-    bool is_opening;
-    struct bh_error refusal; /* why the device did not open */
+    struct lane lanes[MOST_LANES];
     struct record records[];
 };
 
@@ -44,54 +63,101 @@ static bool is_worth_running(const struct examination *examination, size_t index
             of_this_op += strcmp(bh_case_at(at).op, bh_case_at(index).op) == 0;
         }
     }
-    return hangs < MOST_HANGS && of_this_op < MOST_HANGS_OF_AN_OP;
+    return examination->records[index].outcome == NOT_RUN && hangs < MOST_HANGS &&
+           of_this_op < MOST_HANGS_OF_AN_OP;
 }
 
 /* Ends early once the device is lost, since only a new process can be sure to get it back. */
 static void run_cases(void *context)
 {
-    struct examination *examination = context;
+    struct lane *lane = context;
+    struct examination *examination = lane->examination;
     bool is_gpu = strcmp(examination->device, "CPU") != 0;
     struct bh_card *card = NULL;
-    for (size_t count = 0; examination->next < bh_case_count(); examination->next++) {
-        if (!is_worth_running(examination, examination->next))
+    for (size_t count = 0; (lane->current = examination->next++) < bh_case_count();) {
+        if (!is_worth_running(examination, lane->current))
             continue;
         if (is_gpu && count++ % CASES_PER_OPENING == 0) {
-            examination->is_opening = true;
+            lane->is_opening = true;
             bh_card_close(card);
-            card = bh_card_open(examination->device, &examination->refusal);
+            card = bh_card_open(examination->device, &lane->refusal);
             if (!card)
                 return;
-            examination->is_opening = false;
+            lane->is_opening = false;
         }
-        struct record *record = &examination->records[examination->next];
-        struct bh_case test = bh_case_at(examination->next);
+        struct record *record = &examination->records[lane->current];
+        struct bh_case test = bh_case_at(lane->current);
         record->outcome = bh_compare(&test, card, &record->finding) ? PASSED : FAILED;
-        if (record->outcome == FAILED && record->finding.error.code != BH_ERROR_INVALID) {
-            examination->next++;
+        lane->progress++;
+        if (record->outcome == FAILED && record->finding.error.code != BH_ERROR_INVALID)
             return;
-        }
     }
-    examination->is_opening = true;
+    lane->is_opening = true;
     bh_card_close(card);
-    examination->is_opening = false;
+    lane->is_opening = false;
+    lane->has_ended = true;
 }
 
-static void run_children(struct examination *examination, double patience)
+static void run_lane(struct lane *lane, double patience)
 {
-    while (examination->next < bh_case_count() && !examination->is_opening) {
+    while (!lane->has_ended && !lane->is_opening) {
         struct bh_error death;
-        if (bh_child_run(run_cases, examination, &examination->next, patience, &death))
+        lane->current = SIZE_MAX;
+        if (bh_child_run(run_cases, lane, &lane->progress, patience, &death))
             continue;
-        if (examination->is_opening || examination->next >= bh_case_count()) {
-            examination->is_opening = true;
-            bh_fail(&examination->refusal, death.code, "%s", death.message);
+        lane->is_opening |= lane->current >= bh_case_count();
+        if (lane->is_opening) {
+            lane->refusal = death;
             return;
         }
-        struct record *record = &examination->records[examination->next++];
-        record->outcome = death.code == BH_ERROR_DEADLINE ? HUNG : FAILED;
+        struct record *record = &lane->examination->records[lane->current];
         record->finding.error = death;
+        record->outcome = death.code == BH_ERROR_DEADLINE ? HUNG : FAILED;
     }
+}
+
+/* This process runs the first lane, so a fork that fails only costs time. */
+static void run_lanes(struct examination *examination, size_t count, double patience)
+{
+    pid_t others[MOST_LANES] = {0};
+    fflush(NULL);
+    for (size_t at = count; at-- > 0;) {
+        examination->lanes[at].examination = examination;
+        if (at > 0 && (others[at] = fork()) != 0)
+            continue;
+        if (at > 0)
+            prctl(PR_SET_PDEATHSIG, SIGKILL);
+        run_lane(&examination->lanes[at], patience);
+        if (at > 0)
+            _exit(EXIT_SUCCESS);
+    }
+    for (size_t at = 1; at < count; at++)
+        if (others[at] > 0)
+            waitpid(others[at], NULL, 0);
+}
+
+/* A GPU that is nearly full has no room for a second process. */
+static size_t count_lanes(const struct bh_gpu_info *info)
+{
+    size_t room = info ? (size_t)(info->free_bytes >> 30) : MOST_LANES;
+    size_t threads = (size_t)bh_machine_threads();
+    return BH_MAX(BH_MIN(BH_MIN(room, threads), MOST_LANES), 1);
+}
+
+/* A software device takes a good part of a second for each shader and type. It still meets every op
+ * and every type, but not every pair of them. */
+static json_int_t choose_cases(struct examination *examination, const struct bh_gpu_info *info,
+                               const char *only)
+{
+    json_int_t count = 0;
+    for (size_t at = 0; at < bh_case_count(); at++) {
+        struct bh_case test = bh_case_at(at);
+        bool is_chosen =
+            only ? strstr(test.op, only) != NULL : !(test.is_extra && info && info->is_software);
+        examination->records[at].outcome = is_chosen ? NOT_RUN : LEFT_OUT;
+        count += is_chosen;
+    }
+    return count;
 }
 
 static json_t *describe_failure(size_t index, const struct bh_finding *finding)
@@ -107,13 +173,18 @@ static json_t *describe_failure(size_t index, const struct bh_finding *finding)
     /* clang-format on */
 }
 
-json_t *bh_doctor_examine(const char *device, double patience)
+json_t *bh_doctor_examine(const char *device, const struct bh_gpu_info *info, const char *only,
+                          double patience)
 {
     size_t count = bh_case_count();
     struct examination *examination =
         bh_child_share(sizeof *examination + count * sizeof(struct record));
     examination->device = device;
-    run_children(examination, patience);
+    json_int_t chosen = choose_cases(examination, info, only);
+    if (!chosen)
+        return json_pack("{ss sb so}", "device", device, "passed", false, "text",
+                         json_sprintf("--only: there is no op called %s", only));
+    run_lanes(examination, count_lanes(info), patience);
 
     json_t *failures = json_array();
     json_int_t counts[HUNG + 1] = {0};
@@ -123,16 +194,19 @@ json_t *bh_doctor_examine(const char *device, double patience)
         if (record->outcome >= FAILED)
             json_array_append_new(failures, describe_failure(at, &record->finding));
     }
-    if (examination->is_opening)
+    const struct lane *refused = examination->lanes;
+    while (!refused->is_opening && refused < examination->lanes + MOST_LANES - 1)
+        refused++;
+    if (refused->is_opening)
         json_array_append_new(failures,
                               json_pack("{ss ss sn ss so}", "op", "opening or closing the device",
                                         "variant", "", "type", "kernels", "", "message",
-                                        bh_doctor_text(examination->refusal.message)));
+                                        bh_doctor_text(refused->refusal.message)));
     /* clang-format off */
     return json_pack("{ss sb sI sI sI so}",
                      "device", device,
-                     "passed", json_array_size(failures) == 0,
-                     "checks", (json_int_t)count,
+                     "passed", counts[PASSED] == chosen && !refused->is_opening,
+                     "checks", chosen,
                      "good", counts[PASSED],
                      "not_run", counts[NOT_RUN],
                      "failures", failures);

@@ -8,6 +8,7 @@ import pytest
 from support.gpu import Mock, stand_in
 from support.models import make_gguf
 from support.server import bulkhead
+from support.vulkan import lavapipe
 
 # From enum bh_op_kind.
 NORM, CONV = 5, 12
@@ -22,9 +23,10 @@ def doctor(*flags, **options):
     return report
 
 
+@pytest.mark.slow
 def test_a_sound_installation_passes(tmp_path, tiny_model):
     env = Mock(tmp_path, [], ["1 64 software"]).env
-    ended = bulkhead("doctor", "-m", tiny_model, env=env)
+    ended = bulkhead("doctor", "-m", tiny_model, "--hang-timeout", 120, env=env)
     assert ended.returncode == 0 and ended.stdout.endswith("All checks passed.\n")
     for words in ("CPU features", "cgroup", "shared memory", "only with -dev Vulkan0"):
         assert words in ended.stdout
@@ -37,15 +39,30 @@ def test_the_cuda_back_end_passes_every_check():
     assert check["failures"] == [] and check["good"] == check["checks"] > 100
 
 
+def test_a_wrong_shader_is_named():
+    flags = ("doctor", "-dev", "Vulkan0", "--hang-timeout", 120, "--only", "conv")
+    with lavapipe() as env:
+        assert bulkhead(*flags, env=env).returncode == 0
+    with lavapipe("wrong") as env:
+        ended = bulkhead(*flags, env=env)
+    assert ended.returncode == 1
+    assert "FAILED: conv [shaders: conv]: wrong result: " in ended.stdout
+
+
+def test_an_op_that_does_not_exist_passes_nothing():
+    assert not doctor("-dev", "CPU", "--only", "mutmal")["passed"]
+
+
+@pytest.mark.slow
 def test_a_crash_and_a_hang_are_named_and_the_checks_go_on(tmp_path):
     mock = Mock(tmp_path, ["1 256"]).fail(f"cuda.crash-{NORM}").fail(f"cuda.hang-{CONV}")
-    (check,) = doctor("-dev", "CUDA0", "--hang-timeout", 2, env=mock.env)["checks"]
+    (check,) = doctor("-dev", "CUDA0", "--hang-timeout", 3, env=mock.env)["checks"]
     failures = {(each["op"], each["type"]): each for each in check["failures"]}
     assert failures["norm", None]["kernels"] == f"mock_{NORM}"
     assert failures["norm", None]["message"] == (
         'crashed with SIGSEGV, after printing "mock: page fault"'
     )
-    assert failures["conv", None]["message"] == "hung for 2 s"
+    assert failures["conv", None]["message"] == "hung for 3 s"
     # The mock computes nothing, so no check may pass.
     assert (check["good"], check["not_run"]) == (0, 0)
     for key in [("matmul", "Q4_K"), ("experts", "IQ1_M"), ("the built-in model", None)]:
@@ -62,7 +79,12 @@ def test_a_crash_and_a_hang_are_named_and_the_checks_go_on(tmp_path):
 )
 def test_a_device_that_cannot_be_had_fails(tmp_path, fault, device, words):
     ended = bulkhead(
-        "doctor", "-dev", device, env=Mock(tmp_path, ["1 8"]).fail(f"cuda.{fault}").env
+        "doctor",
+        "-dev",
+        device,
+        "--only",
+        "join",
+        env=Mock(tmp_path, ["1 8"]).fail(f"cuda.{fault}").env,
     )
     assert ended.returncode == 1 and words in ended.stdout
 
@@ -88,7 +110,7 @@ def test_models_are_judged_and_flags_found_for_them(tmp_path):
     }
     (tmp_path / "p.ini").write_text("".join(f"[{k}]\n{v}\n" for k, v in sections.items()))
     mock = Mock(tmp_path, ["1 14"])
-    flags = ["--models-preset", "p.ini", "-ub", 16, "-dev", "CUDA0"]
+    flags = ["--models-preset", "p.ini", "-ub", 16, "-dev", "CUDA0", "--only", "join"]
     models = {
         model["name"]: model for model in doctor(*flags, env=mock.env, cwd=tmp_path)["models"]
     }

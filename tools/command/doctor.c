@@ -7,6 +7,8 @@
 
 static const struct bh_flag flags[] = {
     {"--json", .target = "json", .help = "Prints the report as JSON, for a bug report."},
+    {"--only", "OP", BH_FLAG_TEXT, .target = "only",
+     .help = "Checks just this op, such as matmul, attention or conv; or `model`."},
     {"--hang-timeout", "SECONDS", BH_NUMBER(0.1, 1e6), .target = "patience", .initial = "30",
      .help = "How long one check may take before it counts as hung."},
 };
