@@ -37,7 +37,8 @@ void score(uint row, uint thread, uint experts)
         float logit = load(op.logits, row, at);
         float value = op.is_sigmoid != 0 ? sigmoid(logit) : exp(logit - highest) / total;
         scores[at] = value;
-        ranks[at] = ordered(value + load_or(op.bias, at, 0));
+        // Logits have the scores' order, and a driver's exp() may be too coarse to keep it.
+        ranks[at] = ordered(op.bias != 0 ? value + Floats(op.bias).at[at] : logit);
     }
     barrier();
 }

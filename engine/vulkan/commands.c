@@ -240,14 +240,14 @@ void bh_vulkan_dispatch(struct bh_vulkan *vulkan, const struct bh_vulkan_dispatc
               dispatch->groups <= UINT32_MAX);
     memset(&pushed, 0, sizeof pushed);
     memcpy(pushed.arguments, dispatch->arguments, dispatch->argument_bytes);
-    size_t most =
-        BH_MIN(bh_divide_up(dispatch->groups, (size_t)(dispatch->cost / commands->budget) + 1),
-               vulkan->physical.properties.limits.maxComputeWorkGroupCount[0]);
+    double group_cost = dispatch->cost / (double)dispatch->groups;
+    size_t most = vulkan->physical.properties.limits.maxComputeWorkGroupCount[0];
+    if (group_cost * (double)most > commands->budget)
+        most = BH_MAX((size_t)(commands->budget / group_cost), 1);
 
     for (size_t first = 0; first < dispatch->groups; first += most) {
         size_t groups = BH_MIN(most, dispatch->groups - first);
-        VkCommandBuffer buffer = make_room(
-            vulkan, queue, recording, dispatch->cost * (double)groups / (double)dispatch->groups);
+        VkCommandBuffer buffer = make_room(vulkan, queue, recording, group_cost * (double)groups);
         if (!buffer)
             return;
         if (first == 0 || recording->since_barrier_count == 0)

@@ -322,8 +322,10 @@ static void examine_features(VkInstance instance, struct bh_vulkan_device *devic
     choose_queues(device);
     choose_subgroup(device, &features, &properties);
     device->shared_bytes = device->properties.limits.maxComputeSharedMemorySize;
+    /* Shaders count bytes within a value in 32 bits. */
     device->largest_allocation =
-        BH_MIN(properties.since_1_1.maxMemoryAllocationSize, properties.buffers.maxBufferSize);
+        BH_MIN(BH_MIN(properties.since_1_1.maxMemoryAllocationSize, UINT32_MAX),
+               properties.buffers.maxBufferSize);
     device->has_budget = has[BUDGET];
     /* Where it is only emulated, floats are faster. */
     device->has_integer_dot = features.dot.shaderIntegerDotProduct &&

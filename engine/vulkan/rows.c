@@ -98,7 +98,9 @@ void bh_vulkan_route(struct bh_vulkan_pass *pass)
     };
     size_t experts = op->inputs[0].width;
     struct bh_vulkan_launch launch = bh_vulkan_for_items(pass, "route", op->rows * experts);
-    launch.constants.threads = bh_vulkan_threads_for(pass, experts);
+    /* lavapipe ends a thread's loops after 65,535 turns in all, and each expert looks at each. */
+    launch.constants.threads =
+        BH_MAX(bh_vulkan_threads_for(pass, experts), bh_vulkan_power_above(experts) / 16);
     launch.groups = op->rows;
     BH_VULKAN_LAUNCH(pass, &launch, arguments);
 }

@@ -10,6 +10,8 @@ from support.vulkan import FOLDER, lavapipe
 
 OPS = BUILD / "tests/unit/engine_ops"
 CASES = FOLDER / "vulkan_cases"
+COMMANDS = FOLDER / "vulkan_commands"
+INTERFACE = BUILD / "tests/unit/cuda/cuda_interface"
 
 
 def run(program, tests, env):
@@ -34,6 +36,11 @@ def test_the_op_suite_passes():
         check(OPS, "*", env)
 
 
+def test_the_interface_is_kept():
+    with lavapipe() as env:
+        check(INTERFACE, "*", env)
+
+
 @pytest.mark.slow
 def test_extremes_pass_within_the_least_limits():
     with lavapipe(least=1) as env:
@@ -50,6 +57,19 @@ def test_the_shapes_of_cards_pass_with_the_integer_dot_product():
 def test_subgroups_of_64_pass():
     with lavapipe("wide", subgroup=64) as env:
         check(CASES, "subgroups_*", env)
+
+
+def test_barriers_are_few_and_submissions_short():
+    with lavapipe() as env:
+        check(COMMANDS, "*", env)
+
+
+def test_missing_barriers_are_noticed(tmp_path):
+    """Between copies by the layers, and between dispatches by the results."""
+    log = tmp_path / "log"
+    with lavapipe(no_barriers=1, log=log) as env:
+        assert "[  FAILED  ] only_a_conflict" in run(COMMANDS, "*", env).stdout
+    assert "_AFTER_WRITE" in log.read_text()
 
 
 def test_a_pipeline_that_fails_is_named():

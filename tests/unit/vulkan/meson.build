@@ -8,3 +8,4 @@ subdir('wrong')
 shared_module('vulkan_shim', 'shim.c', dependencies: [vulkan_loader, dependency('dl')],
               override_options: ['b_sanitize=none', 'b_asneeded=false'])
 executable('vulkan_cases', 'cases.c', dependencies: [op_harness, cmocka])
+executable('vulkan_commands', 'commands.c', dependencies: [engine_gpu, vulkan_loader, cmocka])
