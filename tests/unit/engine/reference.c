@@ -265,12 +265,12 @@ static void attention(struct run *run)
     }
 }
 
-/* How many of the values are above the one at `index`. */
+/* How many of the values are above the one at `index`. Of equals the first wins. */
 static size_t rank_of(const double *values, size_t count, size_t index)
 {
     size_t above = 0;
     for (size_t at = 0; at < count; at++)
-        above += values[at] > values[index];
+        above += values[at] > values[index] || (values[at] == values[index] && at < index);
     return above;
 }
 
