@@ -20,8 +20,8 @@ const uint PHASES = LANES / VALUE_LANES;
 const uint SLICES = (VALUE_OCTETS + VALUE_LANES - 1) / VALUE_LANES; // each a workgroup's
 const float UNSEEN = -1e30;
 
-shared vec4 queries[QUERIES_FIT != 0 ? 8 * QUADS * KEY_OCTETS : 1]; // [element of octet][quad][octet]
-shared vec4 weights[4 * QUADS * FOURS];                             // [token of four][quad][four]
+shared vec4 queries[QUERIES_FIT != 0 ? 8 * QUADS * KEY_OCTETS : 1]; // [element][quad][octet]
+shared vec4 weights[4 * QUADS * FOURS];                             // [token][quad][four]
 shared uint64_t pages[FOURS];
 
 uint quad;
@@ -129,7 +129,8 @@ mat4 weigh(mat4 scores, uint first)
 void add_values(uint four, uint first, uvec2 seen, uint octet)
 {
     [[unroll]] for (uint at = 0; at < 4; at++) {
-        mat2x4 value = read_octet(VALUES, pages[four], clamp(first + at, seen.x, seen.y - 1), octet);
+        mat2x4 value =
+            read_octet(VALUES, pages[four], clamp(first + at, seen.x, seen.y - 1), octet);
         vec4 weight = weights[(at * QUADS + quad) * FOURS + four];
         [[unroll]] for (uint element = 0; element < 8; element++)
             sums[element] = fma(weight, vec4(value[element / 4][element % 4]), sums[element]);
@@ -159,7 +160,8 @@ void attend(uint table, uint head, uvec2 seen, uint split, uint octet, bool has_
                 pages[own] = page;
         }
         barrier();
-        uint fours = has_queries && octet < VALUE_OCTETS ? min(FOURS, divide_up(end - round, 4)) : 0;
+        uint fours =
+            has_queries && octet < VALUE_OCTETS ? min(FOURS, divide_up(end - round, 4)) : 0;
         for (uint four = lane / 4 % PHASES; four < fours; four += PHASES)
             add_values(four, round + 4 * four, seen, octet);
     }

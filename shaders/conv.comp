@@ -1,5 +1,5 @@
-// A thread for each element. That of a sequence's first row also does the other rows that reach back
-// into the state, and then moves the state on, so that no two threads touch it.
+// A thread for each element. That of a sequence's first row also does the other rows that reach
+// back into the state, and then moves the state on, so that no two threads touch it.
 #version 460
 #define ARGUMENTS bh_conv_arguments
 #include "shaders/common.glsl"

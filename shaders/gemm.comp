@@ -64,7 +64,8 @@ void main()
             multiply_chunk(0, read_chunk(panel, quad % 4, first), 0);
         else
             [[dont_unroll]] for (uint step = 0; step < 8; step++)
-                multiply_step(0, read_float_step(panel, quad % 4, 8 * first + step, op.columns), step);
+                multiply_step(0, read_float_step(panel, quad % 4, 8 * first + step, op.columns),
+                              step);
 #endif
     }
 

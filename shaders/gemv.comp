@@ -44,7 +44,8 @@ void multiply(uint part, uint panel_number, uint thread)
 #ifndef INTEGER_DOT
             else
                 multiply_step(first,
-                              read_float_step(first == 0 ? panel : up, quad, unit, op.columns), unit);
+                              read_float_step(first == 0 ? panel : up, quad, unit, op.columns),
+                              unit);
 #endif
         }
     }
@@ -56,7 +57,8 @@ void share_sums(uint thread)
         vec4 sum = reduce_in_subgroup(sums[at], 4, SUBGROUP, false);
         if (thread % SUBGROUP < 4)
             [[unroll]] for (uint row = 0; row < 4; row++)
-                partial_sums[(thread / SUBGROUP * SUMS + at) * 16 + thread % 4 * 4 + row] = sum[row];
+                partial_sums[(thread / SUBGROUP * SUMS + at) * 16 + thread % 4 * 4 + row] =
+                    sum[row];
     }
     if (NORMED != 0) {
         float squares = 0;

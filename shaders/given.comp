@@ -9,5 +9,6 @@ void main()
     uint column = take_digit(row, op.result.width);
     if (row >= op.count)
         return;
-    store(op.result, row, column, Rows(op.rows).at[row].token < 0 ? load(op.given, row, column) : 0);
+    store(op.result, row, column,
+          Rows(op.rows).at[row].token < 0 ? load(op.given, row, column) : 0);
 }

@@ -7,8 +7,8 @@ endif
 # name: [source, glslc's arguments]
 shaders = {}
 foreach name : ['angles', 'attention', 'attention_splits', 'best', 'conv', 'delta', 'elementwise',
-                'embed', 'experts', 'gemm', 'gemv', 'given', 'group', 'join', 'merge', 'norm', 'pool',
-                'rope', 'route', 'scan', 'select', 'stage']
+                'embed', 'experts', 'gemm', 'gemv', 'given', 'group', 'join', 'merge', 'norm',
+                'pool', 'rope', 'route', 'scan', 'select', 'stage']
   shaders += {name: [files(name + '.comp'), []]}
 endforeach
 
@@ -18,8 +18,10 @@ optional_shaders = {
   'cooperative': {'gemm_cooperative': [files('gemm_cooperative.comp'), []]},
 }
 foreach probe, variants : optional_shaders
-  probed = run_command(glslc, glslc_arguments, files('probes' / probe + '.comp'), '-o', '/dev/null', check: false)
-  summary(' and '.join(variants.keys()), probed.returncode() == 0, section: 'Shaders', bool_yn: true)
+  probed = run_command(glslc, glslc_arguments, files('probes' / probe + '.comp'),
+                       '-o', '/dev/null', check: false)
+  summary(' and '.join(variants.keys()), probed.returncode() == 0,
+          section: 'Shaders', bool_yn: true)
   if probed.returncode() == 0
     shaders += variants
   endif

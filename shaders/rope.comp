@@ -20,7 +20,8 @@ float rotated(Floats head, uint element, uint row, uint pairs)
     uint apart = op.interleaved != 0 ? 1 : pairs;
     Floats angles = Floats(op.angles + 4 * row * op.angles_stride);
     float other = head.at[is_second ? element - apart : element + apart];
-    return head.at[element] * angles.at[pair] + (is_second ? other : -other) * angles.at[pairs + pair];
+    return head.at[element] * angles.at[pair] +
+           (is_second ? other : -other) * angles.at[pairs + pair];
 }
 
 void main()

@@ -62,7 +62,8 @@ void drop_groups(uint thread, uint experts)
         uint own = at / size * size;
         uint above = 0;
         for (uint other = 0; other < experts; other += size)
-            above += uint(others[other] > others[own] || (others[other] == others[own] && other < own));
+            above += uint(others[other] > others[own] ||
+                          (others[other] == others[own] && other < own));
         if (above >= op.groups_used)
             ranks[at] = 0;
     }

@@ -91,12 +91,10 @@ def test_a_generated_model_agrees_with_the_reference(tmp_path):
 
 @pytest.mark.slow
 def test_a_trained_model_gives_a_sensible_answer(real_model):
-    messages = [{"role": "system", "content": "Be brief."}]
-    messages += [{"role": "user", "content": "The capital of France?"}]
+    """Without the chat template, since each token takes lavapipe a second."""
+    request = {"prompt": "The capital of France is", "temperature": 0, "n_predict": 2}
     with serve(real_model, "-c 256") as server:
-        request = {"messages": messages, "temperature": 0, "max_tokens": 8}
-        reply = server.post("/v1/chat/completions", request)
-    assert "Paris" in reply.json()["choices"][0]["message"]["content"]
+        assert server.post("/completion", request).json()["content"] == " Paris."
 
 
 @pytest.mark.parametrize("how", ["killed", pytest.param("lost", marks=pytest.mark.slow)])

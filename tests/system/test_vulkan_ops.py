@@ -54,8 +54,9 @@ def test_the_shapes_of_cards_pass_with_the_integer_dot_product():
 
 
 @pytest.mark.slow
-def test_subgroups_of_64_pass():
-    with lavapipe("wide", subgroup=64) as env:
+@pytest.mark.parametrize("size, disguise", [(32, {"card": "dot", "least": 1}), (64, {})])
+def test_wide_subgroups_pass(size, disguise):
+    with lavapipe("wide", subgroup=size, **disguise) as env:
         check(CASES, "subgroups_*", env)
 
 
