@@ -17,8 +17,7 @@ namespace
 constexpr uint32_t SIDE = 16; /* of a fragment */
 constexpr uint32_t WARPS = ATTENTION_THREADS / WARP;
 constexpr uint32_t LARGEST_CHUNK = 64;
-constexpr int SCORE_FRAGMENTS = LARGEST_CHUNK / SIDE; /* of a warp, at most */
-constexpr int SUM_FRAGMENTS = 8;
+constexpr int SUM_FRAGMENTS = 8; /* of a warp, at most */
 
 /* Shared memory. Rows are padded by 16 bytes, so that they start in different banks. Every part
  * starts on 32 bytes, as fragments must. */
@@ -58,6 +57,7 @@ using namespace nvcuda;
 using Left = wmma::fragment<wmma::matrix_a, SIDE, SIDE, SIDE, __half, wmma::row_major>;
 using Sums = wmma::fragment<wmma::accumulator, SIDE, SIDE, SIDE, float>;
 
+constexpr int SCORE_FRAGMENTS = LARGEST_CHUNK / SIDE;
 /* Eight lanes copy a row. */
 constexpr uint32_t COPY_LANES = 8;
 constexpr uint32_t COPY_ROWS = ATTENTION_THREADS / COPY_LANES;

@@ -29,7 +29,8 @@ done
 [[ $found ]] || fail "nvcc's toolkit has no libcudart_static.a"
 echo "$found"
 
-known=$("$nvcc" --list-gpu-code | sed 's/^sm_//')
+# dp4a came with sm_61.
+known=$("$nvcc" --list-gpu-code | sed 's/^sm_//' | awk '$1 + 0 >= 61' | sort -n)
 native() {
     nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | tr -d . |
         grep -xF "$known"
@@ -41,9 +42,9 @@ for wanted in "$@"; do
     # Without a GPU, the oldest with tensor cores, whose PTX serves all later ones.
     native) native || echo 75 ;;
     *)
-        grep -xF -- "$wanted" <<<"$known" && ((wanted >= 61)) ||
+        grep -xF -- "$wanted" <<<"$known" ||
             fail "nvcc_architectures has $wanted, but this nvcc builds for" \
-                "$(awk '$1 + 0 >= 61' <<<"$known" | sort -n | xargs); older GPUs need CUDA 12"
+                "$(xargs <<<"$known"); sm_61 to sm_72 need CUDA 12"
         ;;
     esac
 done | sort -nu | xargs

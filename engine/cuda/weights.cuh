@@ -20,8 +20,22 @@ BH_DEVICE uint32_t word_of(uint4 words, int index)
     return index == 0 ? words.x : index == 1 ? words.y : index == 2 ? words.z : words.w;
 }
 
-/* Plain loads, which the compiler merges for the quad's rows. */
-#define BH_GRID_LOAD(place, word) word_of((place).lines[(word)*4], (place).row)
+/* The decoder asks for a word several times, and for each of a quad's rows. Those loads become one
+ * here, whereas each __ldg() is kept, and a plain load is cut down to the bytes that are used. */
+BH_DEVICE uint4 load_once(const uint4 *address)
+{
+#ifdef __CUDA_ARCH__
+    uint4 words;
+    asm("ld.global.nc.v4.u32 {%0, %1, %2, %3}, [%4];"
+        : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w)
+        : "l"(address));
+    return words;
+#else
+    return *address;
+#endif
+}
+
+#define BH_GRID_LOAD(place, word) word_of(load_once((place).lines + (word)*4), (place).row)
 #define BH_GRID_POINT(place, first, index) load<uint32_t>((place).points + (first) + (index))
 #define BH_GRID_FUNCTION BH_DEVICE
 #define BH_GRID_OUT

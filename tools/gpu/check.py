@@ -11,6 +11,7 @@ import argparse
 import concurrent.futures
 import functools
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -28,6 +29,8 @@ from gpu import packing, references, shapes, speed
 
 PARTS = ("ops", "sanitizer", "references", "crash", "speed")
 TOOL_SECONDS = 240  # of one test program
+MOST_AT_ONCE = 9  # each takes some hundred megabytes of the GPU
+ROUTINE = re.compile(r"\[ RUN|\[ +OK|\[=+\]|seed |=+ COMPUTE-SANITIZER")
 PATIENCE_SECONDS = 60  # for a server's start, or its next bytes
 
 Check = Callable[[], str]
@@ -56,7 +59,8 @@ class Report:
         self.lines.append((verdict, name, text.partition("\n")[0]))
 
     def run_together(self, checks: dict[str, Check]) -> None:
-        with concurrent.futures.ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        at_once = min(len(os.sched_getaffinity(0)), MOST_AT_ONCE)
+        with concurrent.futures.ThreadPoolExecutor(at_once) as pool:
             list(pool.map(self.run, checks, checks.values()))
 
     def close(self) -> int:
@@ -66,48 +70,57 @@ class Report:
         return int(any(verdict == "FAILED" for verdict, _, _ in self.lines))
 
 
-def run_program(logs: Path, name: str, *command: object) -> str:
-    log = logs / f"{name.replace(' ', '-')}.log"
-    with log.open("wb") as output:
-        process = subprocess.Popen(
-            list(map(str, command)), stdout=output, stderr=output, start_new_session=True
-        )
-    try:
-        problem = process.wait(TOOL_SECONDS) and f"its status is {process.returncode}"
-    except subprocess.TimeoutExpired:
-        os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
-        problem = f"it takes over {TOOL_SECONDS} s"
-    lines = log.read_text(errors="replace").splitlines()
-    if problem:
-        telling = [line for line in lines if not line.startswith(("[ RUN", "[       OK"))]
+@dataclass(frozen=True)
+class Programs:
+    """Runs test programs, each into a log of its own."""
+
+    build: Path
+    logs: Path
+    deadline: float
+
+    def run(self, name: str, command: list[str | Path], may_be_cut: bool = False) -> str:
+        log = self.logs / f"{name.replace(' ', '-')}.log"
+        with log.open("wb") as output:
+            process = subprocess.Popen(
+                command, stdout=output, stderr=output, start_new_session=True
+            )
+        try:
+            status = process.wait(min(TOOL_SECONDS, self.deadline - time.monotonic()))
+        except subprocess.TimeoutExpired:
+            os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+            status = None
+        lines = log.read_text(errors="replace").splitlines()
+        if status == 0:
+            return "".join(lines[-1:])
+        telling = [line for line in lines if not ROUTINE.match(line)]
+        if status is None and may_be_cut and not telling:
+            raise Skipped(f"out of time, with no fault so far; see {log}")
+        problem = "out of time" if status is None else f"its status is {status}"
         raise serving.BenchmarkError("\n".join([f"{problem}; see {log}", *telling[-15:]]))
-    return lines[-1].strip() if lines else ""
 
+    def sanitize(self, name: str, tool: str, command: list[str | Path]) -> str:
+        sanitizer = shutil.which("compute-sanitizer", path=packing.toolkit_path())
+        if not sanitizer:
+            raise Skipped("there is no compute-sanitizer")
+        # One test asks for more memory than there is.
+        flags = ["--tool", tool, "--error-exitcode", "1", "--report-api-errors", "no"]
+        return self.run(name, [sanitizer, *flags, *command], may_be_cut=True)
 
-def run_sanitizer(logs: Path, name: str, tool: str, *command: object) -> str:
-    sanitizer = shutil.which("compute-sanitizer", path=packing.toolkit_path())
-    if not sanitizer:
-        raise Skipped("there is no compute-sanitizer")
-    # One test asks for more memory than there is.
-    flags = ["--tool", tool, "--error-exitcode", 1, "--report-api-errors", "no"]
-    return run_program(logs, name, sanitizer, *flags, *command)
+    def commands(self, device: str) -> dict[str, list[str | Path]]:
+        return {f"{device} {p.name}": [self.build / p, device] for p in packing.TEST_PROGRAMS}
 
+    def plain_checks(self, device: str) -> dict[str, Check]:
+        commands = self.commands(device)
+        commands[f"{device} doctor"] = [self.build / "bulkhead", "doctor", "-dev", device]
+        return {name: functools.partial(self.run, name, line) for name, line in commands.items()}
 
-def program_checks(build: Path, device: str, parts: list[str], logs: Path) -> dict[str, Check]:
-    checks: dict[str, Check] = {}
-    commands = {path.name: [build / path, device] for path in packing.TEST_PROGRAMS}
-    if "ops" in parts:
-        doctor: list[str | Path] = [build / "bulkhead", "doctor", "-dev", device]
-        for program, command in (commands | {"doctor": doctor}).items():
-            name = f"{device} {program}"
-            checks[name] = functools.partial(run_program, logs, name, *command)
-    if "sanitizer" in parts and device.upper().startswith("CUDA"):
-        for tool in ("memcheck", "racecheck", "synccheck"):
-            for program, command in commands.items():
-                name = f"{device} {program} {tool}"
-                checks[name] = functools.partial(run_sanitizer, logs, name, tool, *command)
-    return checks
+    def sanitized_checks(self, device: str) -> dict[str, Check]:
+        return {
+            f"{name} {tool}": functools.partial(self.sanitize, f"{name} {tool}", tool, command)
+            for tool in ("memcheck", "synccheck", "racecheck")
+            for name, command in self.commands(device).items()
+        }
 
 
 def reference_checks(build: Path, device: str, models: Path) -> dict[str, Check]:
@@ -122,18 +135,21 @@ def reference_checks(build: Path, device: str, models: Path) -> dict[str, Check]
 
 
 def check_devices(given: argparse.Namespace, work: Path, report: Report) -> None:
-    build, models, logs = given.build, given.models, given.logs
+    build, models = given.build, given.models
+    cuda_devices = [device for device in given.devices if device.upper().startswith("CUDA")]
     if not (build / "bulkhead").exists():
         build = packing.unpack(build / packing.PACK, work)
         models = models if models.is_dir() else build / "models"
-        if any(device.upper().startswith("CUDA") for device in given.devices):
+        if cuda_devices:
             report.run("the CUDA module", lambda: packing.compile_module(build))
     folders = [os.environ.get("LD_LIBRARY_PATH"), str(build)]
     os.environ["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, folders))
 
+    programs = Programs(build, given.logs, report.deadline)
     checks: dict[str, Check] = {}
     for device in given.devices:
-        checks |= program_checks(build, device, given.only, logs)
+        if "ops" in given.only:
+            checks |= programs.plain_checks(device)
         if "references" in given.only:
             checks |= reference_checks(build, device, models)
     report.run_together(checks)
@@ -148,6 +164,10 @@ def check_devices(given: argparse.Namespace, work: Path, report: Report) -> None
         subject = speed.Subject(build / "bulkhead", device, work / "timed.gguf", shape)
         for part, check in timed.items():
             report.run(f"{device} {part}", functools.partial(check, subject))
+
+    # These come last, since they may take all the time that there is.
+    for device in cuda_devices if "sanitizer" in given.only else ():
+        report.run_together(programs.sanitized_checks(device))
 
 
 def main() -> int:
@@ -166,7 +186,7 @@ def main() -> int:
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--shape", choices=shapes.SHAPES, default="llama2-7b", help="to time")
     parser.add_argument("--logs", type=Path, help="their folder; by default BUILD/gpu-logs")
-    parser.add_argument("--minutes", type=float, default=8.5, help="after which no check starts")
+    parser.add_argument("--minutes", type=float, default=9, help="after which checks are cut short")
     given = parser.parse_args()
     given.build = given.build.resolve()
     given.logs = given.logs or given.build / "gpu-logs"

@@ -40,7 +40,7 @@ def output_of(*command: object, folder: Path | None = None) -> str:
 
 
 def pack(build: Path, models: Path) -> str:
-    if not all((build / path).exists() for path in [*TEST_PROGRAMS, "bulkhead"]):
+    if not all((build / path).exists() for path in [*TEST_PROGRAMS, Path("bulkhead")]):
         raise BenchmarkError(f"{build} is not a whole build with its tests; run ninja there")
     programs = [*build.glob("bulkhead*"), *build.glob("libbulkhead-vulkan.so")]
     programs = [path for path in programs if path.is_file() and os.access(path, os.X_OK)]
