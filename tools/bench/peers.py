@@ -36,7 +36,11 @@ from bench.serving import (
 
 LLAMA, IK = "llama.cpp", "ik_llama.cpp"
 # The peers would otherwise copy a conversation aside whenever another arrives.
-FIXED_FLAGS = {OURS: " ".join(["serve", *NO_DRAFTS]), LLAMA: "--cache-ram 0", IK: "--cache-ram 0"}
+FIXED_FLAGS = {
+    OURS: " ".join(["serve -dev none", *NO_DRAFTS]),
+    LLAMA: "--cache-ram 0",
+    IK: "--cache-ram 0",
+}
 FLAGS_TO_TRY = {
     LLAMA: ("-fa on", "-fa off"),
     IK: ("-fa on -rtr", "-fa off -rtr", "-fa on", "-fa off"),
