@@ -51,9 +51,12 @@ class Browser:
         self._unread = b""
 
     def close(self) -> None:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(self.process.pid, signal.SIGKILL)
-        self.process.communicate()
+        """It ends once its pipe is closed."""
+        try:
+            self.process.communicate(timeout=PATIENCE)
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self.process.pid, signal.SIGKILL)
 
     def _receive(self) -> Map:
         assert self.process.stdout
