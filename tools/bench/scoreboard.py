@@ -140,6 +140,8 @@ def bar(result: Result, y: int) -> list[str]:
     ratios = result.ratios()
     ratio, verdict = statistics.median(ratios), result.verdict()
     label = f"{ratio:.{2 if ratio < 10 else 0}f}× {'' if verdict == 'met' else verdict}"
+    if len(result.rivals) == 1:
+        label = f"{label.strip()} {result.rivals[0]}"
     shapes = [
         text(LEFT - 10, y + 12, result.name, "end"),
         f'<path d="M{LEFT} {y}H{place(ratio)}v16H{LEFT}z" fill="{COLOURS[verdict]}"/>',
@@ -154,10 +156,10 @@ def bar(result: Result, y: int) -> list[str]:
 
 def chart(results: list[Result]) -> str:
     shown = [result for result in results if result.ratios()]
-    width, bottom = place(LONGEST) + 110, TOP + ROW * len(shown)
+    width, bottom = place(LONGEST) + 170, TOP + ROW * len(shown)
     shapes = [
         f'<rect width="{width}" height="{bottom + 30}" fill="#fff"/>',
-        text(LEFT, 22, f"{OURS}'s speed over the faster peer's"),
+        text(LEFT, 22, f"{OURS}'s speed over the faster peer's, or the one named"),
         text(LEFT, 40, f"Bar: median, cut at {LONGEST}×. Line: range. Diamond: target."),
     ]
     for ratio in range(LONGEST + 1):
