@@ -5,6 +5,8 @@ dialects_library = static_library(
   'json_parse.c', 'json_put.c', 'llama.c', 'openai.c', 'openai_chat.c', 'openai_completions.c',
   'prefix.c', 'reply.c', 'reply_put.c', 'rerank.c', 'responses_reply.c', 'responses_request.c',
   'metrics.c', 'routes.c', 'status.c', 'toolset.c', 'translation.c',
+  # bh_json_put() takes NULL for a %s, which gcc warns of wherever it happens to see one.
+  c_args: cc.get_supported_arguments('-Wno-format-overflow'),
   dependencies: [base, jansson, xxhash, math],
 )
 dialects = declare_dependency(link_with: dialects_library,
