@@ -36,7 +36,7 @@ EMULATED __m512i joined(__m256i low, __m256i high)
     return (__m512i){low[0], low[1], low[2], low[3], high[0], high[1], high[2], high[3]};
 }
 
-#define IN_HALVES(convert, values) \
+#define IN_HALVES(convert, values)                           \
     joined((__m256i)convert(_mm256_castsi256_si128(values)), \
            (__m256i)convert(_mm256_extracti128_si256(values, 1)))
 
