@@ -13,6 +13,7 @@ enum {
     BACKGROUND_BYTES = 8 << 20,
     BYTES_PER_TASK = 256 << 10,
     COPY_UNIT = 4096,
+    CHECKED_WORDS = 4096,
 };
 
 struct bh_card *bh_card_open(const char *name, struct bh_error *error)
@@ -47,6 +48,34 @@ size_t bh_card_host_bytes(const struct bh_card *card)
     return 2 * card->half_bytes + BACKGROUND_BYTES;
 }
 
+/* A bad riser or IOMMU setting garbles copies without any error, and replies with them. */
+static bool check_copies(struct bh_card *card, struct bh_error *error)
+{
+    uint32_t sent[CHECKED_WORDS];
+    uint32_t returned[BH_GPU_QUEUES][CHECKED_WORDS] = {0};
+    for (uint32_t at = 0; at < CHECKED_WORDS; at++)
+        sent[at] = (at + 1) * 0x9E3779B9;
+    bh_address first = card->gpu->allocate(card->gpu, 2 * sizeof sent);
+    if (!first)
+        return bh_fail(error, BH_ERROR_MEMORY,
+                       "%s has no memory left; stop the programs that use it", card->name);
+    bh_address second = first + sizeof sent;
+    bh_card_write(card, first, sent, sizeof sent);
+    bh_card_queue(card)->copy(card->gpu, second, first, sizeof sent);
+    bh_card_read(card, returned[BH_GPU_STEPS], second, sizeof sent);
+    if (!bh_card_finish(card, error))
+        return false;
+    if (bh_card_read_in_background(card, returned[BH_GPU_BACKGROUND], second, sizeof sent) &&
+        memcmp(returned[BH_GPU_STEPS], sent, sizeof sent) == 0 &&
+        memcmp(returned[BH_GPU_BACKGROUND], sent, sizeof sent) == 0)
+        return true;
+    return bh_fail(
+        error, BH_ERROR_SYSTEM,
+        "%s does not return the bytes that were copied to it; check its driver, its slot "
+        "and the IOMMU's settings, or leave it out of -dev",
+        card->name);
+}
+
 bool bh_card_begin(struct bh_card *card, size_t largest_unit, struct bh_backend *helper,
                    struct bh_progress progress, struct bh_error *error)
 {
@@ -62,7 +91,7 @@ bool bh_card_begin(struct bh_card *card, size_t largest_unit, struct bh_backend 
     struct bh_gpu *gpu = card->gpu;
     if (gpu->allocate_staging(gpu, 2 * card->half_bytes, &card->staging) &&
         (card->background.bytes || gpu->allocate_staging(gpu, BACKGROUND_BYTES, &card->background)))
-        return true;
+        return check_copies(card, error);
     return bh_fail(error, BH_ERROR_MEMORY,
                    "%s: cannot get %s of the host's memory to copy through; free some memory",
                    card->name, bh_size_text(bh_card_host_bytes(card)).text);

@@ -43,7 +43,8 @@ struct bh_card {
 BH_MUST_USE struct bh_card *bh_card_open(const char *name, struct bh_error *error);
 void bh_card_close(struct bh_card *card);
 
-/* Before the first transfer. No unit will be larger than `largest_unit`. */
+/* Before the first transfer; it also checks that copies arrive. No unit will be larger than
+ * `largest_unit`. */
 BH_MUST_USE bool bh_card_begin(struct bh_card *card, size_t largest_unit, struct bh_backend *helper,
                                struct bh_progress progress, struct bh_error *error);
 /* What that takes of the host's memory. */

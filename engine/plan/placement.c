@@ -298,6 +298,8 @@ bool bh_place(const struct bh_plan *plan, const struct bh_placement_request *req
     struct bh_buffer text = {0};
     for (size_t at = 1; placed && at <= request->gpu_count + 1; at++)
         describe_device(&placer, (uint8_t)(at % (request->gpu_count + 1)), &text);
+    if (placed && request->cache_on_cpu)
+        bh_buffer_format(&text, "; the cache and attention are on the CPU");
     snprintf(facts->summary, sizeof facts->summary, "%s", placed ? text.data : "");
     bh_buffer_release(&text);
     free(placer.forced);

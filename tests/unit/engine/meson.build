@@ -16,6 +16,7 @@ if (host_machine.cpu_family() == 'x86_64' and get_option('b_sanitize') == 'none'
 endif
 
 unit_tests += {
+  'engine/card': [engine_gpu],
   'engine/kernels': [emulated, engine_cpu],
   'engine/ops': [op_harness],
   'engine/placement': [engine_plan],

@@ -225,6 +225,7 @@ static void flags_keep_experts_or_the_cache_on_the_cpu(void **state)
     assert_non_null(strstr(facts.summary, "CPU: the experts of 2 layers"));
     place((struct bh_placement_request){.gpu_layers = 99, .cache_on_cpu = true});
     assert_string_equal(where(BH_OP_ROPE), "000000");
+    assert_non_null(strstr(facts.summary, "the cache and attention are on the CPU"));
     assert_string_equal(where(BH_OP_ATTENTION), "000000");
     assert_string_equal(where(BH_OP_MATMUL), "1111111");
 }
