@@ -46,6 +46,12 @@ def test_each_text_gets_a_line_in_its_order(server, tmp_path):
     assert embed(server, *flags, "a") == vectors(server, "a", dimensions=3, embd_normalize=-1)
 
 
+def test_a_short_queue_is_waited_for(server, encoder):
+    texts = [f"text {at}" for at in range(600)]
+    with Server("-m", encoder, "-t", 1, "-np", 1, "--max-waiting", 2) as small:
+        assert embed(small, input="\n".join(texts)) == vectors(server, *texts)
+
+
 def test_a_text_that_fails_keeps_its_place(server):
     lines = f"a\n{'a ' * 200}\nb\n"
     first, last = vectors(server, "a", "b")

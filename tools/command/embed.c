@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/check.h"
+#include "base/clock.h"
 #include "base/log.h"
 #include "base/utf8.h"
 #include "ipc/body.h"
@@ -21,6 +22,7 @@ enum {
     MOST_OPEN = 256,
     MOST_TEXT_BYTES = 64 << 20, /* of one, and of all that are open */
     FIRST_ID = 1 << 20,         /* above those that the connection has used */
+    BUSY_PAUSE_MS = 100,
 };
 
 static const struct bh_flag flags[] = {
@@ -50,6 +52,8 @@ const struct bh_syntax bh_embed_syntax = {
 
 struct text {
     size_t bytes;
+    struct bh_buffer request; /* kept until its end, since a full queue may turn it away */
+    bool is_unsent;
     bool has_ended;
     struct bh_buffer line;
 };
@@ -67,6 +71,10 @@ struct embedding {
     size_t printed;
     size_t open_bytes;
     bool has_failures;
+
+    size_t at_server;
+    size_t limit; /* on at_server: it falls to what the server admits, and rises with each answer */
+    double paused_until;
 };
 
 static void put_vector(struct bh_buffer *out, struct bh_slice bytes)
@@ -118,7 +126,7 @@ static bool is_blank(struct bh_slice text)
     return at == text.size;
 }
 
-static bool send_text(struct embedding *embedding, struct bh_segment *segment,
+static bool take_text(struct embedding *embedding, struct bh_segment *segment,
                       struct bh_error *error)
 {
     size_t index = embedding->taken++;
@@ -134,14 +142,8 @@ static bool send_text(struct embedding *embedding, struct bh_segment *segment,
         return true;
     }
     json_object_set_new(embedding->request, "inputs", json_pack("[s%]", bytes.data, bytes.size));
-    struct bh_envelope envelope = {BH_MESSAGE_REQUEST, FIRST_ID + index,
-                                   .model = bh_target_model(&embedding->target), .whole = true};
-    struct bh_buffer body = {0};
-    bool sent = bh_body_encode(embedding->request, &body, error) &&
-                bh_client_send(embedding->target.connection.client, &envelope,
-                               bh_buffer_slice(&body), error);
-    bh_buffer_release(&body);
-    return sent;
+    text->is_unsent = true;
+    return bh_body_encode(embedding->request, &text->request, error);
 }
 
 static bool has_room(const struct embedding *embedding)
@@ -150,7 +152,7 @@ static bool has_room(const struct embedding *embedding)
            embedding->open_bytes < MOST_TEXT_BYTES;
 }
 
-static bool send_texts(struct embedding *embedding, struct bh_error *error)
+static bool read_texts(struct embedding *embedding, struct bh_error *error)
 {
     while (has_room(embedding)) {
         const json_t *word = json_array_get(embedding->arguments.words, embedding->taken);
@@ -161,10 +163,41 @@ static bool send_texts(struct embedding *embedding, struct bh_error *error)
                                   : BH_CUT_END;
         if (embedding->input != BH_CUT_SEGMENT)
             return embedding->input != BH_CUT_FAILED;
-        if (!send_text(embedding, &segment, error))
+        if (!take_text(embedding, &segment, error))
             return false;
     }
     return true;
+}
+
+static bool send_texts(struct embedding *embedding, struct bh_error *error)
+{
+    if (bh_now() < embedding->paused_until)
+        return true;
+    embedding->paused_until = 0;
+    for (size_t index = embedding->printed;
+         index < embedding->taken && embedding->at_server < embedding->limit; index++) {
+        struct text *text = &embedding->texts[index % MOST_OPEN];
+        if (!text->is_unsent)
+            continue;
+        struct bh_envelope envelope = {BH_MESSAGE_REQUEST, FIRST_ID + index,
+                                       .model = bh_target_model(&embedding->target), .whole = true};
+        if (!bh_client_send(embedding->target.connection.client, &envelope,
+                            bh_buffer_slice(&text->request), error))
+            return false;
+        text->is_unsent = false;
+        embedding->at_server++;
+    }
+    return true;
+}
+
+/* Our own texts may be what fills the queue, so to try the whole run again later would not help. */
+static void take_back(struct embedding *embedding, struct text *text)
+{
+    text->is_unsent = true;
+    embedding->at_server--;
+    embedding->limit = BH_MAX(embedding->at_server, (size_t)1);
+    if (!embedding->at_server)
+        embedding->paused_until = bh_now() + BUSY_PAUSE_MS / 1e3;
 }
 
 /* Any other error would be every text's. */
@@ -180,14 +213,24 @@ static bool take_message(struct embedding *embedding, const struct bh_message *m
 {
     const struct bh_envelope *envelope = &message->envelope;
     size_t index = envelope->id - FIRST_ID;
-    if (envelope->error.code && !is_fault_of_text(&envelope->error)) {
+    bool is_busy = envelope->error.code == BH_ERROR_BUSY;
+    if (envelope->error.code && !is_busy && !is_fault_of_text(&envelope->error)) {
         *error = envelope->error;
         return false;
     }
     if (index < embedding->printed || index >= embedding->taken)
         return true;
     struct text *text = &embedding->texts[index % MOST_OPEN];
+    if (is_busy) {
+        take_back(embedding, text);
+        return true;
+    }
     text->has_ended = envelope->last || envelope->error.code;
+    if (text->has_ended) {
+        bh_buffer_release(&text->request);
+        embedding->at_server--;
+        embedding->limit++;
+    }
     struct bh_slice bytes = message->body;
     json_t *body = bytes.size ? bh_body_decode(&bytes, error) : json_object();
     size_t at = 0;
@@ -202,12 +245,13 @@ static bool take_message(struct embedding *embedding, const struct bh_message *m
     return good;
 }
 
-static bool receive(struct embedding *embedding, struct bh_error *error)
+static bool receive(struct embedding *embedding, bool *has_received, struct bh_error *error)
 {
     bool good = true;
     for (enum bh_wire_result result = BH_WIRE_OK; good && result != BH_WIRE_AGAIN;) {
         struct bh_message message;
         result = bh_client_receive(embedding->target.connection.client, 0, &message);
+        *has_received |= result != BH_WIRE_AGAIN;
         good = result == BH_WIRE_AGAIN || take_message(embedding, &message, error);
         bh_message_release(&message);
     }
@@ -237,8 +281,9 @@ static bool embed_all(struct embedding *embedding, struct bh_error *error)
                   "truncate", bh_member_true(own, "truncate"));
     json_object_update_missing(embedding->request, embedding->target.fields);
     for (;;) {
-        if (!send_texts(embedding, error) || !receive(embedding, error) ||
-            !print_ended(embedding, error))
+        bool has_received = false;
+        if (!read_texts(embedding, error) || !send_texts(embedding, error) ||
+            !receive(embedding, &has_received, error) || !print_ended(embedding, error))
             return false;
         if (embedding->input == BH_CUT_END && embedding->printed == embedding->taken)
             return true;
@@ -247,8 +292,8 @@ static bool embed_all(struct embedding *embedding, struct bh_error *error)
             {bh_client_descriptor(embedding->target.connection.client), POLLIN},
             {reads ? embedding->cutter.input.descriptor : -1, POLLIN},
         };
-        if (!reads || embedding->input == BH_CUT_WAIT)
-            poll(sources, BH_COUNT(sources), -1);
+        if (!has_received && (!reads || embedding->input == BH_CUT_WAIT))
+            poll(sources, BH_COUNT(sources), embedding->paused_until > 0 ? BUSY_PAUSE_MS : -1);
     }
 }
 
@@ -283,7 +328,7 @@ static bool open_input(struct embedding *embedding, struct bh_error *error)
 int bh_command_embed(int argc, char **argv)
 {
     struct bh_error error;
-    struct embedding embedding = {.input = BH_CUT_SEGMENT};
+    struct embedding embedding = {.input = BH_CUT_SEGMENT, .limit = MOST_OPEN};
     bool good = bh_arguments_parse(&embedding.arguments, &bh_embed_syntax, argc, argv, &error) &&
                 open_input(&embedding, &error) &&
                 bh_target_open(&embedding.target, &embedding.arguments, BH_TARGET_EMBEDS, &error) &&
@@ -291,8 +336,10 @@ int bh_command_embed(int argc, char **argv)
     int status = !good                    ? bh_outcome_of(&error)
                  : embedding.has_failures ? BH_OUTCOME_PARTIAL
                                           : BH_OUTCOME_DONE;
-    for (size_t at = 0; at < MOST_OPEN; at++)
+    for (size_t at = 0; at < MOST_OPEN; at++) {
+        bh_buffer_release(&embedding.texts[at].request);
         bh_buffer_release(&embedding.texts[at].line);
+    }
     json_decref(embedding.request);
     bh_cutter_release(&embedding.cutter);
     bh_target_close(&embedding.target);
