@@ -230,6 +230,13 @@ def test_an_output_that_was_cut_anywhere_is_completed(server):
         assert answers(batch(server, LINES)) == expected
 
 
+def test_a_whole_record_is_kept_when_an_editor_drops_the_last_newline(server):
+    first = batch(server, LINES[:1])[0]
+    os.truncate("out.jsonl", len(written()) - 1)
+    assert batch(server, []) == [first]
+    assert batch(server, LINES)[0] == first
+
+
 def test_a_full_disk_loses_nothing(server):
     lines = [line(at) for at in range(20)]
     save(lines)

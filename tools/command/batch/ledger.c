@@ -168,7 +168,7 @@ static bool is_torn(const struct reading *reading)
 static bool take_line(struct bh_ledger *ledger, const struct reading *reading,
                       struct bh_error *error)
 {
-    if (is_torn(reading))
+    if (!reading->version && is_torn(reading))
         return ftruncate(ledger->descriptor, reading->offset) == 0 ||
                bh_fail_errno(error, "cannot mend the end of %s", ledger->name);
     if (reading->line[reading->size - 1] != '\n')
