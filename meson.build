@@ -69,8 +69,13 @@ if not get_option('bindir').startswith('/') and not programs_folder.startswith('
     link_target = '..' / link_target
   endforeach
 endif
-install_symlink('bulkhead', install_dir: get_option('bindir'),
-                pointing_to: link_target / 'bulkhead')
+# install_symlink() fails where an earlier release has put the program itself. So a file takes the
+# link's place first, which also has `uninstall` remove it.
+install_data('LICENSE', rename: 'bulkhead', install_dir: get_option('bindir'),
+             install_tag: 'runtime')
+meson.add_install_script('sh', '-c', 'ln -sfn "$1" "$DESTDIR$2"', 'sh', link_target / 'bulkhead',
+                         get_option('prefix') / get_option('bindir') / 'bulkhead',
+                         install_tag: 'runtime')
 
 subdir('tools/deploy')
 

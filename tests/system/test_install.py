@@ -69,6 +69,20 @@ def test_it_serves_with_nothing_from_the_checkout(request, tiny_model, tmp_path,
         assert path.stat().st_size > 1000
 
 
+def test_it_installs_over_itself_and_over_a_release_that_had_the_program_in_bin(
+    build_dir, tmp_path
+):
+    install = ("meson", "install", "-C", BUILD, "--no-rebuild", "--destdir", tmp_path)
+    run(*install, "--tags", "runtime")
+    (command,) = tmp_path.rglob("bin/bulkhead")
+    command.unlink()
+    command.write_text("an older program")
+    for _ in range(2):
+        run(*install, "--tags", "runtime")
+        assert run(command, "--license") == (ROOT / "LICENSE").read_text()
+    assert str(command) in (BUILD / "meson-logs/install-log.txt").read_text().splitlines()
+
+
 def test_the_package_depends_on_what_its_programs_link_and_on_no_gpu(package, unpacked):
     depends = set(re.findall(r"(?:^|, )([^\s,]+)", run("dpkg-deb", "--field", package, "Depends")))
     linked = set()
