@@ -1,6 +1,8 @@
 /* The arithmetic of the memory budget, and its errors. */
 #include "worker/budget.h"
 
+#include <string.h>
+
 #include "base/check.h"
 #include "base/log.h"
 #include "worker/gpu_budget.h"
@@ -146,6 +148,21 @@ static void size_gpu_pools(const struct bh_engine_facts *facts,
         BH_MAX(pool, bh_budget_pool_bytes(facts, budget->gpu_pools)) - budget->working;
 }
 
+/* Not in a file: a full disk must be found while the cache can still do without the item. */
+static void choose_late_commits(const struct bh_engine_facts *facts,
+                                const struct bh_budget_request *request, struct bh_budget *budget)
+{
+    if (request->cache_is_file)
+        return;
+    for (int group = 0; group < BH_PAGE_GROUPS; group++) {
+        size_t on_gpus = 0;
+        for (size_t at = 0; at < facts->gpu_count; at++)
+            on_gpus += facts->gpus[at].needs.page_bytes[group];
+        budget->commits_late[group] = on_gpus > 0 && on_gpus == facts->page_bytes[group];
+    }
+    budget->commits_late[BH_ITEM_STATE] = budget->copy_states > 0;
+}
+
 bool bh_budget_divide(const struct bh_engine_facts *facts, const struct bh_budget_request *request,
                       struct bh_budget *budget, struct bh_error *error)
 {
@@ -165,14 +182,17 @@ bool bh_budget_divide(const struct bh_engine_facts *facts, const struct bh_budge
     budget->cache_ram = choose_cache_ram(facts, request, left - budget->working);
     if (facts->gpu_count > 0)
         size_gpu_pools(facts, request, budget, left);
+    choose_late_commits(facts, request, budget);
     return true;
 }
 
 struct bh_mirror_options bh_budget_mirror(const struct bh_budget *budget)
 {
     const struct bh_gpu_pools *pools = &budget->gpu_pools;
-    return (struct bh_mirror_options){
+    struct bh_mirror_options options = {
         .room = {pools->pages[BH_PAGES_FULL], pools->pages[BH_PAGES_WINDOW], budget->copy_states},
         .first_spare = (uint32_t)pools->states - budget->copy_states,
     };
+    memcpy(options.commits_late, budget->commits_late, sizeof options.commits_late);
+    return options;
 }

@@ -35,6 +35,7 @@ struct bh_budget {
 
     uint32_t copy_states; /* the last slots, where checkpoints wait to be copied from the GPUs */
     struct bh_gpu_pools gpu_pools;
+    bool commits_late[BH_ITEM_KINDS]; /* as in the mirror's options */
 };
 
 BH_MUST_USE bool bh_budget_divide(const struct bh_engine_facts *facts,

@@ -9,6 +9,7 @@
 #include "worker/cache/cache.h"
 
 #include <stdatomic.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 
@@ -16,6 +17,7 @@
 
 #include "base/arena.h"
 #include "base/check.h"
+#include "base/log.h"
 #include "base/memory.h"
 #include "worker/cache/mirror.h"
 
@@ -45,6 +47,8 @@ struct shelf {
     size_t item_bytes;
     size_t stride;
     size_t held_count;
+    bool commits_late;
+    uint32_t header_count; /* of the first slots, which are known to be committed */
     BH_LIST(struct bh_item *) slots;
     BH_LIST(uint64_t) checksums; /* by slot, of the items that an earlier worker left */
     struct queue warm;
@@ -250,6 +254,32 @@ static bool reclaim(struct bh_cache *cache)
     return victim != NULL;
 }
 
+/* It calls the kernel seldom, since that call waits for the copying thread's. */
+static bool commit_header(struct bh_cache *cache, const struct bh_item *item)
+{
+    struct shelf *shelf = &cache->shelves[item->kind];
+    while (shelf->header_count <= item->slot) {
+        uint32_t end = bh_region_commit_header(&cache->region, item->kind, shelf->header_count);
+        if (end == 0)
+            return false;
+        shelf->header_count = end;
+    }
+    return true;
+}
+
+/* On the copying thread. Only a lack of memory fails it, which ends a worker here as elsewhere. */
+static void commit_late(const struct bh_cache *cache, struct bh_item *item)
+{
+    if (!item->is_hollow)
+        return;
+    if (!bh_region_commit(&cache->region, item->kind, item->slot)) {
+        bh_log(BH_LOG_ERROR, "out of memory for the cache; lower --cache-ram or -c");
+        abort();
+    }
+    populate(cache, item, MADV_POPULATE_WRITE);
+    item->is_hollow = false;
+}
+
 /* Turns a hole into a warm item. A failure lowers the limit. */
 static void commit(struct bh_cache *cache, enum bh_item_kind kind)
 {
@@ -259,11 +289,14 @@ static void commit(struct bh_cache *cache, enum bh_item_kind kind)
         TAILQ_INSERT_HEAD(&shelf->cold, added, link);
     }
     struct bh_item *item = TAILQ_FIRST(&shelf->cold);
-    if (!item || !bh_region_commit(&cache->region, kind, item->slot)) {
+    if (!item || !(shelf->commits_late ? commit_header(cache, item)
+                                       : bh_region_commit(&cache->region, kind, item->slot))) {
         cache->usage.limit = cache->usage.committed_bytes;
         return;
     }
-    populate(cache, item, MADV_POPULATE_WRITE);
+    item->is_hollow = shelf->commits_late;
+    if (!item->is_hollow)
+        populate(cache, item, MADV_POPULATE_WRITE);
     TAILQ_REMOVE(&shelf->cold, item, link);
     TAILQ_INSERT_HEAD(&shelf->warm, item, link);
     cache->usage.committed_bytes += shelf->stride;
@@ -543,8 +576,10 @@ struct bh_cache *bh_cache_open(int descriptor, const size_t item_bytes[BH_ITEM_K
 bool bh_cache_mirror(struct bh_cache *cache, const struct bh_mirror_options *options,
                      struct bh_error *error)
 {
-    cache->mirror =
-        bh_mirror_create(options, (struct bh_mirror_owner){cache, checksum_of, seal}, error);
+    for (int kind = 0; kind < BH_ITEM_KINDS; kind++)
+        cache->shelves[kind].commits_late = options->commits_late[kind];
+    cache->mirror = bh_mirror_create(
+        options, (struct bh_mirror_owner){cache, commit_late, checksum_of, seal}, error);
     return cache->mirror != NULL;
 }
 

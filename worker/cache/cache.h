@@ -57,6 +57,7 @@ struct bh_item {
     bool is_on_gpu;
     bool is_copying;
     bool is_queued;
+    bool is_hollow; /* it counts as committed, but its first copy has yet to do that */
     uint32_t place;
     TAILQ_ENTRY(bh_item) copy_link;
 };

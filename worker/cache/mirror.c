@@ -50,6 +50,7 @@ static void *copy_items(void *context)
         item->is_queued = false;
         mirror->current = item;
         pthread_mutex_unlock(&mirror->lock);
+        mirror->owner.prepare(mirror->owner.cache, item);
         bool saved = save(mirror, item);
         uint64_t checksum = saved ? mirror->owner.checksum(mirror->owner.cache, item) : 0;
         pthread_mutex_lock(&mirror->lock);

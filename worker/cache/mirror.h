@@ -24,6 +24,9 @@ struct bh_mirror_options {
     struct bh_mirror_calls calls;
     /* Pages that the GPUs hold, and spare states; 0 for a kind in which they have no part. */
     size_t room[BH_ITEM_KINDS];
+    /* The copying thread gets these kinds their memory in the cache, which takes the kernel about
+     * as long as a GPU takes to compute them. Steps must write none of their bytes there. */
+    bool commits_late[BH_ITEM_KINDS];
     struct bh_engine_array states; /* the engine's */
     uint32_t first_spare;
 };
@@ -32,6 +35,7 @@ struct bh_mirror_options {
  * withdrawn, and never during bh_mirror_withdraw(). */
 struct bh_mirror_owner {
     struct bh_cache *cache;
+    void (*prepare)(const struct bh_cache *cache, struct bh_item *item);
     uint64_t (*checksum)(const struct bh_cache *cache, const struct bh_item *item);
     void (*seal)(const struct bh_cache *cache, const struct bh_item *item, uint64_t checksum);
 };

@@ -232,15 +232,25 @@ static const struct bh_region_segment *segment_of(const struct bh_region *region
     return &array->segments[31 - __builtin_clz(slot / array->segments[0].slot_count + 1)];
 }
 
+uint32_t bh_region_commit_header(const struct bh_region *region, enum bh_item_kind kind,
+                                 uint32_t slot)
+{
+    const struct bh_region_segment *segment = segment_of(region, kind, slot);
+    /* A fault needs all the blocks of its page, which may be several. */
+    size_t page = bh_region_stride(1);
+    size_t start = (size_t)(slot - segment->first_slot) * BH_HEADER_BYTES / page * page;
+    if (!allocate(region->descriptor, 0, segment->headers_offset + start, page))
+        return 0;
+    return segment->first_slot +
+           BH_MIN((uint32_t)((start + page) / BH_HEADER_BYTES), segment->slot_count);
+}
+
 bool bh_region_commit(const struct bh_region *region, enum bh_item_kind kind, uint32_t slot)
 {
     const struct bh_region_segment *segment = segment_of(region, kind, slot);
     size_t stride = region->arrays[kind].items.stride;
     size_t index = slot - segment->first_slot;
-    /* A fault needs all the blocks of its page, which may be several. */
-    size_t page = bh_region_stride(1);
-    return allocate(region->descriptor, 0,
-                    segment->headers_offset + index * BH_HEADER_BYTES / page * page, page) &&
+    return bh_region_commit_header(region, kind, slot) > 0 &&
            allocate(region->descriptor, 0, segment->items_offset + index * stride, stride);
 }
 

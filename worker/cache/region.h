@@ -63,6 +63,9 @@ void bh_region_unmap(struct bh_region *region);
 /* False if memory or the disk is full. It keeps what the slot holds. */
 BH_MUST_USE bool bh_region_commit(const struct bh_region *region, enum bh_item_kind kind,
                                   uint32_t slot);
+/* The header alone. Returns the first slot whose header does not come with it, or 0 if full. */
+BH_MUST_USE uint32_t bh_region_commit_header(const struct bh_region *region, enum bh_item_kind kind,
+                                             uint32_t slot);
 /* Gives back the items, but not the headers, of the slots from `first` to before `end`. */
 void bh_region_punch(const struct bh_region *region, enum bh_item_kind kind, uint32_t first,
                      uint32_t end);

@@ -1,5 +1,6 @@
 /* The cache by itself: eviction, memory, what a restart finds, and the file. */
 #include <fcntl.h>
+#include <sched.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -11,7 +12,7 @@
 
 #include <cmocka.h>
 
-#include "worker/cache/cache.h"
+#include "worker/cache/mirror.h"
 
 enum {
     PAGE = 1 << 16,
@@ -201,11 +202,60 @@ static void a_file_is_private_locked_and_never_another_programs(void **state)
     close(foreign);
 }
 
+static uint32_t hold_page(struct bh_engine *engine, enum bh_page_group group, uint32_t slot,
+                          bool is_new)
+{
+    (void)engine, (void)group, (void)is_new;
+    return slot;
+}
+
+static void release_page(struct bh_engine *engine, enum bh_page_group group, uint32_t slot,
+                         bool is_kept)
+{
+    (void)engine, (void)group, (void)slot, (void)is_kept;
+}
+
+static bool save_page(struct bh_engine *engine, enum bh_page_group group, uint32_t place,
+                      void *bytes)
+{
+    (void)engine, (void)group;
+    memset(bytes, (int)(place % 255 + 1), PAGE);
+    return true;
+}
+
+static void a_page_on_a_gpu_takes_memory_only_when_it_is_copied(void **state)
+{
+    (void)state;
+    enum {
+        COUNT = 200 /* more than a segment, and than a page of headers */
+    };
+    int descriptor = memfd_create("cache", 0);
+    struct bh_cache *cache = open_cache(descriptor, COUNT);
+    struct bh_mirror_options options = {
+        .calls = {hold_page, release_page, save_page}, .room = {COUNT}, .commits_late = {true}};
+    struct bh_error error;
+    assert_true(bh_cache_mirror(cache, &options, &error));
+    struct bh_item *items[COUNT];
+    for (uint32_t number = 0; number < COUNT; number++)
+        assert_non_null(items[number] = bh_cache_allocate(cache, BH_ITEM_PAGE));
+    assert_int_equal(committed_pages(descriptor), 0);
+
+    for (uint32_t number = 0; number < COUNT; number++)
+        bh_cache_publish(cache, items[number],
+                         (struct bh_label){name_of(number), 1, number, BH_RANK_END});
+    while (items[COUNT - 1]->is_copying && bh_cache_is_ready_for_state(cache))
+        sched_yield();
+    bh_cache_destroy(cache);
+    assert_int_equal(survivors(descriptor, COUNT, COUNT), COUNT);
+    close(descriptor);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_longest_idle_goes_first_even_after_a_restart),
         cmocka_unit_test(kinds_share_one_budget_and_memory_is_committed_as_used),
+        cmocka_unit_test(a_page_on_a_gpu_takes_memory_only_when_it_is_copied),
         cmocka_unit_test(damage_to_any_byte_costs_at_most_one_item),
         cmocka_unit_test(contents_outlive_a_change_of_budget_but_not_of_model),
         cmocka_unit_test(a_file_is_private_locked_and_never_another_programs),
