@@ -1,14 +1,15 @@
 /* A picture's encoder goes whole to one device. The model is placed in what that leaves. */
 #include "engine/spread.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "base/check.h"
 #include "engine/cpu/cpu.h"
+#include "engine/plan/uses.h"
 
 enum {
-
     /* Rows for each weight, from which a bus of 12 GB/s is faster than eight cores. */
     STREAMING_ROWS = 32,
 };
@@ -58,6 +59,17 @@ static bool count_needs(const struct bh_spread *spread, const struct bh_part *pa
     return true;
 }
 
+static uint32_t expert_streaming_rows(const struct bh_spread *spread, const struct bh_part *part)
+{
+    double rows = 0;
+    for (size_t index = 0; index < part->plan.ops.count; index++) {
+        const struct bh_op *op = &part->plan.ops.items[index];
+        if (op->kind == BH_OP_EXPERTS && part->op_devices[index] == 0)
+            rows = fmax(rows, bh_op_rows_to_use(op, spread->options.streaming_rows));
+    }
+    return spread->options.streaming_device ? (uint32_t)ceil(rows) : 0;
+}
+
 static bool place_parts(struct bh_spread *spread, const struct bh_engine_options *options,
                         struct bh_engine_facts *facts, struct bh_error *error)
 {
@@ -87,8 +99,10 @@ static bool place_parts(struct bh_spread *spread, const struct bh_engine_options
     scales.pools.states = options->least_states;
     for (size_t at = 0; at < facts->gpu_count; at++)
         scales.taken[at] = bh_gpu_needs_total(&facts->gpus[at].needs, &scales.pools);
-    return bh_place(&part->plan, request, &scales, part->op_devices, &facts->placement, error) &&
-           count_needs(spread, part, facts, error);
+    if (!bh_place(&part->plan, request, &scales, part->op_devices, &facts->placement, error))
+        return false;
+    facts->placement.expert_streaming_rows = expert_streaming_rows(spread, part);
+    return count_needs(spread, part, facts, error);
 }
 
 static bool create_backend(struct bh_spread *spread, struct bh_part *part,

@@ -65,6 +65,16 @@ static void announce_gpus(const struct bh_model *model)
     const struct bh_gpu_pools *pools = &model->budget.gpu_pools;
     if (facts->gpu_count > 0)
         bh_log(BH_LOG_INFO, "placement: %s", facts->placement.summary);
+    uint32_t needed = facts->placement.expert_streaming_rows;
+    if (needed > facts->max_rows)
+        bh_log(BH_LOG_INFO,
+               "note: the CPU computes its experts for prompts too; -b and -ub of %u or more would "
+               "stream them to the GPU",
+               needed);
+    else if (needed > 0)
+        bh_log(BH_LOG_INFO,
+               "the CPU's experts are streamed to the GPU for steps of %u to %u tokens", needed,
+               facts->max_rows);
     for (const struct bh_gpu_facts *gpu = facts->gpus; gpu < facts->gpus + facts->gpu_count;
          gpu++) {
         const struct bh_gpu_needs *needs = &gpu->needs;

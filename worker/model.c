@@ -59,8 +59,8 @@ static struct bh_engine_options engine_options(const json_t *launch,
 {
     const json_t *settings = json_object_get(launch, "settings");
     const json_t *rope = json_object_get(settings, "rope");
-    uint32_t rows =
-        (uint32_t)BH_MIN(integer(settings, "batch", 512), integer(settings, "ubatch", 512));
+    uint32_t rows = (uint32_t)BH_MIN(integer(settings, "batch", 512),
+                                     integer(settings, "ubatch", BH_USUAL_STEP_ROWS));
     uint32_t logits = BH_MIN(BH_MAX(parallel_of(settings), FEWEST_LOGITS),
                              (uint32_t)integer(launch, "most_logits", MOST_LOGITS));
     return (struct bh_engine_options){
@@ -123,6 +123,26 @@ static bool open_engine(struct bh_model *model, const json_t *launch, struct bh_
     if (model->engine && is_set(launch, "announce"))
         bh_log(BH_LOG_WARNING, "the model takes only text: %s", cause.message);
     return model->engine != NULL;
+}
+
+/* Experts on the CPU cross the bus once a step, so a prompt's speed grows with the step's rows.
+ * Unless -ub is given, it then rises to -b, if the GPUs have room for that. */
+static void lengthen_steps(struct bh_model *model, const json_t *settings)
+{
+    const struct bh_placement_facts *first = &bh_engine_facts(model->engine)->placement;
+    uint32_t usual = model->options.max_rows;
+    uint32_t rows = (uint32_t)integer(settings, "batch", usual);
+    if (integer(settings, "ubatch", 0) > 0 || first->expert_streaming_rows == 0 || rows <= usual ||
+        rows < first->expert_streaming_rows)
+        return;
+    bool makes_room = model->options.placement.gpu_layers == BH_LAYERS_THAT_FIT && !first->is_whole;
+    model->options.max_rows = rows;
+    struct bh_error ignored;
+    struct bh_engine *longer = bh_engine_create(model->source, &model->options, &ignored);
+    bool is_kept = longer && (makes_room || bh_engine_facts(longer)->placement.is_whole);
+    bh_engine_destroy(is_kept ? model->engine : longer);
+    model->engine = is_kept ? longer : model->engine;
+    model->options.max_rows = is_kept ? rows : usual;
 }
 
 static bool divide_memory(struct bh_model *model, const json_t *launch, struct bh_error *error)
@@ -308,7 +328,10 @@ bool bh_model_plan(struct bh_model *model, const json_t *launch, const struct bh
         if (!bh_draft_make_way(model, launch, error))
             return false;
     }
-    return open_engine(model, launch, error);
+    if (!open_engine(model, launch, error))
+        return false;
+    lengthen_steps(model, json_object_get(launch, "settings"));
+    return true;
 }
 
 bool bh_model_check(struct bh_model *model, json_t *launch, struct bh_error *error)

@@ -220,12 +220,14 @@ static struct bh_gpu_value value_of(const struct bh_share *share, struct bh_valu
                                  share->plan->buffers.items[value.buffer].stride, value.width};
 }
 
+/* Weights that no step is long enough for get no room: a layer of experts can be gigabytes. */
 static bool is_streamed(const struct bh_share *share, size_t index)
 {
-    enum bh_op_kind kind = share->plan->ops.items[index].kind;
+    const struct bh_op *op = &share->plan->ops.items[index];
+    size_t rows = bh_plan_most_rows(share->plan, &share->plan->buffers.items[op->output.buffer]);
     return share->device == share->options->streaming_device &&
            share->options->backend.op_devices[index] == 0 &&
-           (kind == BH_OP_MATMUL || kind == BH_OP_EXPERTS);
+           (double)rows >= bh_op_rows_to_use(op, share->options->streaming_rows);
 }
 
 /* Chooses the share's ops, and lays out its part of pages and states. */

@@ -20,14 +20,6 @@ static size_t rows_of(const struct bh_runner *runner, const struct bh_op *op)
     return bh_plan_rows(&runner->plan->buffers.items[op->output.buffer], runner->batch);
 }
 
-/* How often a row uses each of the op's weights, on average. */
-static double use_of_weights(const struct bh_op *op)
-{
-    if (op->kind == BH_OP_EXPERTS)
-        return op->inputs[1].width / 2.0 / (double)op->experts.gate->count;
-    return op->kind == BH_OP_MATMUL;
-}
-
 /* `seen` counts the tokens that all rows could attend to. */
 static double work_of(const struct bh_op *op, double rows, double seen)
 {
@@ -36,7 +28,7 @@ static double work_of(const struct bh_op *op, double rows, double seen)
     double work = (double)op->output.width * WORK_PER_FLOAT + (double)bh_op_state(op).count;
     const struct bh_matrix *matrices[BH_MATMUL_MATRICES];
     for (size_t at = bh_op_matrices(op, matrices); at-- > 0;)
-        work += use_of_weights(op) *
+        work += bh_op_use_of_weights(op) *
                 (double)(matrices[at]->count * matrices[at]->rows * matrices[at]->columns);
     return rows * work;
 }
@@ -71,7 +63,7 @@ void bh_runner_start(struct bh_backend *backend, const struct bh_batch *batch)
         const struct bh_op *op = &runner->plan->ops.items[index];
         double rows = (double)rows_of(runner, op);
         uint8_t device = options->backend.op_devices[index];
-        if (device == 0 && rows * use_of_weights(op) >= BH_MAX(options->streaming_rows, 1))
+        if (device == 0 && rows >= bh_op_rows_to_use(op, options->streaming_rows))
             device = options->streaming_device;
         runner->devices[index] = device;
         runner->works[index] = work_of(op, rows, seen);

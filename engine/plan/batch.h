@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 enum {
+    BH_USUAL_STEP_ROWS = 512, /* where -ub is not given */
     BH_PAGE_TOKENS = 32,
     BH_POSITION_AXES = 4,
     BH_MOST_WHOLE_SEQUENCES = 256, /* in one step of an encoder */

@@ -44,6 +44,9 @@ struct bh_placement_facts {
     /* The GPUs hold all the weights that were asked of them, and a context that is worth having. */
     bool is_whole;
     bool has_cpu_weights; /* beside tables that are only looked up */
+    /* The rows of a step from which the CPU's experts are streamed to a GPU; 0 if it has none, or
+     * nothing is streamed. The engine fills this in. */
+    uint32_t expert_streaming_rows;
     /* For people, such as "CUDA0: 28 layers and the output, 934 MiB; CPU: the experts of 4 layers,
      * 1.2 GiB". */
     char summary[512];

@@ -1,6 +1,8 @@
 /* Looks into the ops' union. */
 #include "engine/plan/uses.h"
 
+#include <math.h>
+
 #include "base/check.h"
 
 size_t bh_op_matrices(const struct bh_op *op, const struct bh_matrix *matrices[BH_MATMUL_MATRICES])
@@ -17,6 +19,19 @@ size_t bh_op_matrices(const struct bh_op *op, const struct bh_matrix *matrices[B
         matrices[count++] = op->experts.down;
     }
     return count;
+}
+
+double bh_op_use_of_weights(const struct bh_op *op)
+{
+    if (op->kind == BH_OP_EXPERTS)
+        return op->inputs[1].width / 2.0 / (double)op->experts.gate->count;
+    return op->kind == BH_OP_MATMUL;
+}
+
+double bh_op_rows_to_use(const struct bh_op *op, uint32_t times)
+{
+    double use = bh_op_use_of_weights(op);
+    return use > 0 ? BH_MAX(times, 1) / use : INFINITY;
 }
 
 const struct bh_cache_slot *bh_op_slot(const struct bh_op *op)

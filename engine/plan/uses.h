@@ -7,6 +7,10 @@
 
 /* Returns how many. They are a table; a matmul's; or gate, up and down. */
 size_t bh_op_matrices(const struct bh_op *op, const struct bh_matrix *matrices[BH_MATMUL_MATRICES]);
+/* How often a row multiplies each of the op's weights, on average. */
+double bh_op_use_of_weights(const struct bh_op *op);
+/* The rows that multiply each of them so many times, and once at least; infinite if none do. */
+double bh_op_rows_to_use(const struct bh_op *op, uint32_t times);
 const struct bh_cache_slot *bh_op_slot(const struct bh_op *op); /* or NULL */
 
 enum {

@@ -144,6 +144,16 @@ def test_weights_on_the_cpu_are_streamed_for_a_long_prompt(generated, tmp_path, 
         assert server.workers()[0]["restarts"] == int(streams)
 
 
+def test_steps_grow_for_streamed_experts_and_room_is_kept_only_if_they_can_stream(generated):
+    def start(flags):
+        with serve(generated("mixtral"), f"{ONE} --cpu-moe -c 64 {flags}") as server:
+            return server.log, server.workers()[0]["gpu_bytes"]
+
+    assert " to 1024 tokens" in start("-b 1024")[0]
+    log, taken = start("-ub 16")
+    assert "would stream them" in log and taken == start("-ub 16 --no-op-offload")[1]
+
+
 def test_each_gpu_gets_a_worker_and_serves(generated):
     with serve(generated("dense"), "") as server, Native(server.socket) as native:
         assert [worker["device"] for worker in server.workers()] == ["CUDA0", "CUDA1"]

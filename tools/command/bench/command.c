@@ -93,7 +93,9 @@ static bool open_model(struct bench *bench, struct bh_error *error)
     uint32_t streams = number(bench->arguments.own, "streams");
     struct bh_engine_options options = {
         .threads = bench->threads,
-        .max_rows = BH_MAX(BH_MIN(number(settings, "batch"), number(settings, "ubatch")), streams),
+        .max_rows = BH_MAX(
+            BH_MIN(number(settings, "batch"), number(settings, "ubatch") ?: BH_USUAL_STEP_ROWS),
+            streams),
         .max_logits = streams,
         .quantize = json_is_string(json_object_get(settings, "quantize")),
         .no_repack = json_is_false(json_object_get(settings, "repack")),

@@ -40,8 +40,9 @@ static const struct bh_flag memory[] = {
     {"-b --batch-size", "N", BH_INTEGER(1, 1 << 20), .target = "settings.batch", .initial = "2048",
      .variables = "LLAMA_ARG_BATCH", .help = "An upper bound on -ub."},
     {"-ub --ubatch-size", "N", BH_INTEGER(1, 1 << 20), .target = "settings.ubatch",
-     .initial = "512", .variables = "LLAMA_ARG_UBATCH",
-     .help = "The most tokens in one step. It changes speed and memory, never a result."},
+     .variables = "LLAMA_ARG_UBATCH",
+     .help = "The most tokens in one step. It changes speed and memory, and on the CPU never a "
+             "result. Default: 512, or -b where experts are streamed to a GPU that has the room."},
     {"-t --threads", "N", BH_INTEGER(-1, 1024), .target = "settings.threads", .initial = "-1",
      .variables = "LLAMA_ARG_THREADS", .convert = bh_convert_automatic,
      .help = "Threads to compute on. -1 counts the physical cores that affinity and the cgroup's "
