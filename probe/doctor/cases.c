@@ -17,6 +17,8 @@
 enum {
     WIDTH = 256, /* a whole block of every type */
     HEAD = 64,
+    MODEL_WIDTH = 4096,
+    MODEL_HEAD = 128,
 };
 
 struct bh_case_builder {
@@ -82,9 +84,9 @@ static struct bh_value input(struct bh_case_builder *b, size_t width, float size
     return look_up(b, BH_TYPE_F32, width, size);
 }
 
-static struct bh_norm rms(struct bh_case_builder *b)
+static struct bh_norm rms(struct bh_case_builder *b, size_t width)
 {
-    return (struct bh_norm){BH_NORM_RMS, .weight = vector(b, WIDTH, 0.5F, 1.5F), .epsilon = 1e-5F};
+    return (struct bh_norm){BH_NORM_RMS, .weight = vector(b, width, 0.5F, 1.5F), .epsilon = 1e-5F};
 }
 
 static struct bh_value embed(struct bh_case_builder *b)
@@ -96,7 +98,7 @@ static struct bh_value matmul(struct bh_case_builder *b)
 {
     struct bh_matrix *matrix = matrices(b, b->type, WIDTH, 37, 1);
     matrix->bias = vector(b, 37, -0.1F, 0.1F);
-    struct bh_matmul op = {{matrix}, rms(b)};
+    struct bh_matmul op = {{matrix}, rms(b, WIDTH)};
     struct bh_value x = input(b, WIDTH, 1);
     return bh_add_matmul(&b->plan, x, input(b, 37, 0.1F), op);
 }
@@ -107,6 +109,20 @@ static struct bh_value gated_matmul(struct bh_case_builder *b)
     for (size_t at = 0; at < 2; at++)
         op.matrices[at] = matrices(b, b->type, WIDTH, 64, 1);
     return bh_add_matmul(&b->plan, input(b, WIDTH, 2), NONE, op);
+}
+
+/* A GPU keeps its largest tiles and workgroups for matrices as tall or as wide as a real model's.
+ */
+static struct bh_value tall_matmul(struct bh_case_builder *b)
+{
+    struct bh_matmul op = {{matrices(b, b->type, 96, MODEL_WIDTH, 1)}};
+    return bh_add_matmul(&b->plan, input(b, 96, 1), NONE, op);
+}
+
+static struct bh_value wide_matmul(struct bh_case_builder *b)
+{
+    struct bh_matmul op = {{matrices(b, b->type, MODEL_WIDTH, 37, 1)}, rms(b, MODEL_WIDTH)};
+    return bh_add_matmul(&b->plan, input(b, MODEL_WIDTH, 1), NONE, op);
 }
 
 static struct bh_value matmul_by_head(struct bh_case_builder *b)
@@ -185,13 +201,14 @@ static struct bh_value angles(struct bh_case_builder *b)
 static struct bh_value attend(struct bh_case_builder *b, struct bh_value x, struct bh_value turns,
                               struct bh_cache_slot slot, struct bh_attention op)
 {
+    size_t head = (x.width - WIDTH) / 2;
     slot.heads = 1;
-    slot.key_width = slot.value_width = HEAD;
+    slot.key_width = slot.value_width = head;
     op.slot = bh_add_slot(&b->plan, slot);
-    op.scale = 3 / sqrtf(HEAD);
+    op.scale = 3 / sqrtf((float)head);
     struct bh_value q = bh_add_rope(
-        &b->plan, bh_slice_value(&b->plan, x, 0, WIDTH), bh_slice_value(&b->plan, x, WIDTH, HEAD),
-        bh_slice_value(&b->plan, x, WIDTH + HEAD, HEAD), turns, (struct bh_rope){op.slot});
+        &b->plan, bh_slice_value(&b->plan, x, 0, WIDTH), bh_slice_value(&b->plan, x, WIDTH, head),
+        bh_slice_value(&b->plan, x, WIDTH + head, head), turns, (struct bh_rope){op.slot});
     return bh_add_attention(&b->plan, q, op);
 }
 
@@ -205,6 +222,12 @@ static struct bh_value attention_over(struct bh_case_builder *b, struct bh_cache
 static struct bh_value attention(struct bh_case_builder *b)
 {
     return attention_over(b, (struct bh_cache_slot){BH_PAGES_FULL}, (struct bh_attention){0});
+}
+
+static struct bh_value wide_attention(struct bh_case_builder *b)
+{
+    struct bh_value x = input(b, WIDTH + 2 * MODEL_HEAD, 1);
+    return attend(b, x, angles(b), (struct bh_cache_slot){BH_PAGES_FULL}, (struct bh_attention){0});
 }
 
 static struct bh_value windowed_attention(struct bh_case_builder *b)
@@ -271,21 +294,21 @@ static struct bh_value model(struct bh_case_builder *b)
     struct bh_value x = look_up(b, BH_TYPE_Q8_0, WIDTH, 4);
     struct bh_value turns = angles(b);
     for (int layer = 0; layer < 2; layer++) {
-        struct bh_matmul mixing = {.norm = rms(b)};
+        struct bh_matmul mixing = {.norm = rms(b, WIDTH)};
         for (size_t at = 0; at < 3; at++)
             mixing.matrices[at] = matrices(b, BH_TYPE_Q4_K, WIDTH, at ? HEAD : WIDTH, 1);
         struct bh_value mixed = attend(b, bh_add_matmul(plan, x, NONE, mixing), turns,
                                        (struct bh_cache_slot){0}, (struct bh_attention){0});
         x = bh_add_matmul(plan, mixed, x,
                           (struct bh_matmul){{matrices(b, BH_TYPE_F16, WIDTH, WIDTH, 1)}});
-        struct bh_matmul up = {.norm = rms(b), .activation = BH_SILU, .gated = true};
+        struct bh_matmul up = {.norm = rms(b, WIDTH), .activation = BH_SILU, .gated = true};
         for (size_t at = 0; at < 2; at++)
             up.matrices[at] = matrices(b, BH_TYPE_Q4_0, WIDTH, HEAD, 1);
         struct bh_value inner = bh_add_matmul(plan, x, NONE, up);
         x = bh_add_matmul(plan, inner, x,
                           (struct bh_matmul){{matrices(b, BH_TYPE_Q8_0, HEAD, WIDTH, 1)}});
     }
-    struct bh_matmul output = {.norm = rms(b)};
+    struct bh_matmul output = {.norm = rms(b, WIDTH)};
     output.matrices[0] = matrices(b, BH_TYPE_Q6_K, WIDTH, BH_CASE_VOCABULARY, 1);
     return bh_add_matmul(plan, bh_add_select(plan, x), NONE, output);
 }
@@ -300,6 +323,8 @@ static const struct bh_case typed[] = {
 
 static const struct bh_case others[] = {
     {"matmul", "by head", matmul_by_head, KIND(MATMUL), BH_TYPE_F16, true, FLOATS},
+    {"matmul", "tall", tall_matmul, KIND(MATMUL), BH_TYPE_Q4_0, true, BYTES, true},
+    {"matmul", "wide", wide_matmul, KIND(MATMUL), BH_TYPE_Q4_K, true, BYTES, true},
     {"given", "", given, KIND(GIVEN), .tolerance = FLOATS},
     {"select", "", selection, KIND(SELECT), .tolerance = FLOATS},
     {"pool", "", pool, KIND(POOL), .tolerance = FLOATS},
@@ -311,6 +336,7 @@ static const struct bh_case others[] = {
     {"rope and attention", "", attention, ATTENTION, BH_TYPE_Q8_0, true, BYTES},
     /* The last bit of a key can tip its rounding, and a step of Q4_0 is an eighth. */
     {"rope and attention", "", attention, ATTENTION, BH_TYPE_Q4_0, true, 0.15},
+    {"rope and attention", "wide", wide_attention, ATTENTION, BH_TYPE_F16, true, FLOATS, true},
     {"rope and attention", "windowed", windowed_attention, ATTENTION, BH_TYPE_F16, true, FLOATS},
     {"rope and attention", "encoder", encoder_attention, ATTENTION, BH_TYPE_F16, true, FLOATS},
     {"route", "", route, KIND(ROUTE), .tolerance = FLOATS},
