@@ -241,6 +241,15 @@ static bool suits(const VkCooperativeMatrixPropertiesKHR *shape, uint32_t subgro
            shape->MSize * shape->NSize <= 8 * subgroup;
 }
 
+/* AMD's own drivers also list cooperative matrices for cards that have no units for them. Those
+ * came with RDNA 3, as did the dot product of mixed signs. */
+static bool has_matrix_units(const struct properties *properties)
+{
+    VkDriverId driver = properties->since_1_2.driverID;
+    return (driver != VK_DRIVER_ID_AMD_PROPRIETARY && driver != VK_DRIVER_ID_AMD_OPEN_SOURCE) ||
+           properties->dot.integerDotProduct4x8BitPackedMixedSignednessAccelerated;
+}
+
 static void choose_matrices(VkInstance instance, struct bh_vulkan_device *device)
 {
     PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR list =
@@ -331,9 +340,10 @@ static void examine_features(VkInstance instance, struct bh_vulkan_device *devic
     device->has_integer_dot = features.dot.shaderIntegerDotProduct &&
                               properties.dot.integerDotProduct4x8BitPackedSignedAccelerated &&
                               bh_vulkan_find_shader("gemv_dot");
-    if (features.matrices.cooperativeMatrix && features.since_1_2.shaderFloat16 &&
-        features.since_1_2.vulkanMemoryModel && features.since_1_2.vulkanMemoryModelDeviceScope &&
-        device->fills_subgroups && device->shared_bytes >= COOPERATIVE_SHARED_BYTES &&
+    bool has_matrices = features.matrices.cooperativeMatrix && has_matrix_units(&properties);
+    if (has_matrices && features.since_1_2.shaderFloat16 && features.since_1_2.vulkanMemoryModel &&
+        features.since_1_2.vulkanMemoryModelDeviceScope && device->fills_subgroups &&
+        device->shared_bytes >= COOPERATIVE_SHARED_BYTES &&
         bh_vulkan_find_shader("gemm_cooperative"))
         choose_matrices(instance, device);
 
@@ -342,7 +352,7 @@ static void examine_features(VkInstance instance, struct bh_vulkan_device *devic
              properties.since_1_2.driverName, properties.since_1_2.driverInfo,
              VK_API_VERSION_MAJOR(device->properties.apiVersion),
              VK_API_VERSION_MINOR(device->properties.apiVersion));
-    describe(device, features.matrices.cooperativeMatrix, info);
+    describe(device, has_matrices, info);
     const char *lack = find_lack(device, &features, &properties);
     if (lack)
         snprintf(info->obstacle, sizeof info->obstacle,
