@@ -14,7 +14,8 @@
 #include "engine/plan/uses.h"
 
 enum {
-    UNFORCED = 0xFF
+    UNFORCED = 0xFF,
+    MOST_SHIFTS = 16, /* each of half a layer at most */
 };
 
 struct placer {
@@ -28,6 +29,7 @@ struct placer {
     uint8_t *slot_devices;  /* [slot] */
     uint8_t *devices;
     struct bh_gpu_needs needs[BH_MOST_DEVICES];
+    double parts[BH_MOST_DEVICES]; /* of each GPU's room, that count when layers are dealt */
 };
 
 /* How much goes to the GPUs. */
@@ -111,17 +113,24 @@ static void weigh_stages(struct placer *placer, struct portion portion, bool by_
     }
 }
 
+static bool has_shares(const struct bh_placement_request *request)
+{
+    for (size_t at = 0; at < request->gpu_count; at++)
+        if (request->gpus[at].share > 0)
+            return true;
+    return false;
+}
+
 static void deal_stages(struct placer *placer, struct portion portion)
 {
     const struct bh_placement_request *request = placer->request;
-    bool by_count = false;
-    for (size_t at = 0; at < request->gpu_count; at++)
-        by_count |= request->gpus[at].share > 0;
+    bool by_count = has_shares(request);
     double ends[BH_MOST_DEVICES] = {0};
     for (size_t at = 0; at < request->gpu_count; at++) {
         size_t memory = request->gpus[at].memory;
         double room = (double)(memory - BH_MIN(memory, placer->scales->taken[at]));
-        ends[at + 1] = ends[at] + (by_count ? request->gpus[at].share : room + 1);
+        ends[at + 1] =
+            ends[at] + (by_count ? request->gpus[at].share : placer->parts[at] * room + 1);
     }
     weigh_stages(placer, portion, by_count);
     size_t first = placer->stage_count - BH_MIN(portion.gpu_layers, placer->stage_count - 1);
@@ -177,23 +186,42 @@ static uint8_t device_of(struct placer *placer, size_t index, struct portion por
     return forced == UNFORCED ? device : forced;
 }
 
-/* Sets *fits to whether each GPU has room for its part. */
-static bool try_portion(struct placer *placer, struct portion portion, bool *fits,
-                        struct bh_error *error)
+static bool assign(struct placer *placer, struct portion portion, struct bh_error *error)
 {
-    const struct bh_placement_scales *scales = placer->scales;
     deal_stages(placer, portion);
     follow_patterns(placer);
     memset(placer->slot_devices, UNFORCED, placer->plan->slots.count);
     for (size_t index = 0; index < placer->plan->ops.count; index++)
         placer->devices[index] = device_of(placer, index, portion);
-    if (!scales->measure(scales->context, placer->devices, placer->needs, error))
-        return false;
-    *fits = true;
-    for (size_t at = 0; at < placer->request->gpu_count; at++)
-        *fits &= scales->taken[at] + bh_gpu_needs_total(&placer->needs[at], &scales->pools) <=
-                 placer->request->gpus[at].memory;
-    return true;
+    return placer->scales->measure(placer->scales->context, placer->devices, placer->needs, error);
+}
+
+/* Sets *fits to whether each GPU has room for its part. Layers are dealt by their weights, but
+ * caches and scratch take room too, so a full GPU hands some on while the others have enough. */
+static bool try_portion(struct placer *placer, struct portion portion, bool *fits,
+                        struct bh_error *error)
+{
+    const struct bh_placement_request *request = placer->request;
+    const struct bh_placement_scales *scales = placer->scales;
+    for (size_t at = 0; at < request->gpu_count; at++)
+        placer->parts[at] = 1;
+    for (int shifts = 0;; shifts++) {
+        if (!assign(placer, portion, error))
+            return false;
+        double spare = 0;
+        *fits = true;
+        for (size_t at = 0; at < request->gpu_count; at++) {
+            size_t needed =
+                scales->taken[at] + bh_gpu_needs_total(&placer->needs[at], &scales->pools);
+            spare += (double)request->gpus[at].memory - (double)needed;
+            if (needed <= request->gpus[at].memory)
+                continue;
+            *fits = false;
+            placer->parts[at] /= 1 + 2.0 / (double)placer->stage_count;
+        }
+        if (*fits || spare < 0 || has_shares(request) || shifts == MOST_SHIFTS)
+            return true;
+    }
 }
 
 static bool has_experts(const struct bh_plan *plan)

@@ -176,6 +176,21 @@ static void layers_follow_shares_or_else_memory(void **state)
     assert_string_equal(where(BH_OP_ATTENTION), "111121");
 }
 
+/* By weights the first would get four layers, whose caches do not fit it. */
+static void a_full_gpu_hands_layers_to_another_before_the_cpu(void **state)
+{
+    (void)state;
+    build(false);
+    const size_t layer = DENSE_LAYER + LAYER_EXPERTS;
+    struct bh_placed_gpu gpus[] = {{"CUDA0", 33 * layer / 2}, {"CUDA1", 23 * layer / 2}};
+    struct bh_placement_request request = {gpus, 2, .gpu_layers = BH_LAYERS_THAT_FIT};
+    place(request);
+    assert_string_equal(where(BH_OP_EXPERTS), "111122");
+    assert_true(try_to_place(request, 4 * layer / PAGE));
+    assert_string_equal(where(BH_OP_EXPERTS), "111222");
+    assert_true(facts.is_whole);
+}
+
 static void experts_and_then_layers_make_room(void **state)
 {
     (void)state;
@@ -250,6 +265,7 @@ int main(void)
         cmocka_unit_test(the_output_and_the_last_layers_go_first),
         cmocka_unit_test(a_table_goes_to_a_gpu_only_for_the_output),
         cmocka_unit_test(layers_follow_shares_or_else_memory),
+        cmocka_unit_test(a_full_gpu_hands_layers_to_another_before_the_cpu),
         cmocka_unit_test(experts_and_then_layers_make_room),
         cmocka_unit_test(the_first_pattern_wins_and_takes_a_whole_layer_along),
         cmocka_unit_test(flags_keep_experts_or_the_cache_on_the_cpu),
