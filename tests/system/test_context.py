@@ -101,10 +101,13 @@ def test_very_many_messages_are_cut(jobs):
     assert CONTEXT // 4 < len(tokens) <= CONTEXT * 3 // 4
 
 
-@pytest.mark.parametrize(("size", "dropped"), [(99, 0), (100, 25), (101, 50), (125, 50), (126, 75)])
-def test_a_raw_prompt_is_cut_in_quarters_after_what_it_keeps(jobs, size, dropped):
+@pytest.mark.parametrize(
+    ("size", "reply", "dropped"),
+    [(99, 1, 0), (100, 0, 0), (100, 1, 25), (101, 0, 50), (125, 0, 50), (126, 0, 75)],
+)
+def test_a_raw_prompt_is_cut_in_quarters_after_what_it_keeps(jobs, size, reply, dropped):
     prompt = list(range(size))
-    run = jobs.run({"prompts": [prompt], "max_tokens": 0, "keep": 3}, context=100)
+    run = jobs.run({"prompts": [prompt], "max_tokens": reply, "keep": 3}, context=100)
     assert run.prompt == prompt[:3] + prompt[3 + dropped :]
     assert run.finish["dropped_tokens"] == dropped
 

@@ -92,8 +92,10 @@ def test_sessions_stay_put_and_a_drain_under_load_loses_nothing(build_dir, tiny_
         def await_a_new_reply_for_each():
             before = {name: len(servers) for name, servers in answered.items()}
             wait_for(
-                lambda: any(client.done() for client in clients)
-                or all(len(answered[name]) > before[name] + 1 for name in SESSIONS)
+                lambda: (
+                    any(client.done() for client in clients)
+                    or all(len(answered[name]) > before[name] + 1 for name in SESSIONS)
+                )
             )
 
         with ThreadPoolExecutor(len(SESSIONS)) as threads:

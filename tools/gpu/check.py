@@ -160,10 +160,17 @@ def check_devices(given: argparse.Namespace, work: Path, report: Report) -> None
     shape = shapes.SHAPES[given.shape]
     if timed:
         shapes.write_model(work / "timed.gguf", shape)
-    for device in given.devices:
-        subject = speed.Subject(build / "bulkhead", device, work / "timed.gguf", shape)
+    subjects = {
+        device: speed.Subject(build / "bulkhead", device, work / "timed.gguf", shape)
+        for device in given.devices
+    }
+    for device, subject in subjects.items():
         for part, check in timed.items():
             report.run(f"{device} {part}", functools.partial(check, subject))
+    others = [device for device in given.devices if device not in cuda_devices]
+    for vulkan, cuda in zip(others, cuda_devices if "speed" in timed else (), strict=False):
+        comparison = functools.partial(speed.compare, subjects[vulkan], subjects[cuda])
+        report.run(f"{vulkan} beside {cuda}", comparison)
 
     # These come last, since they may take all the time that there is.
     for device in cuda_devices if "sanitizer" in given.only else ():

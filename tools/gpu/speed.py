@@ -4,8 +4,9 @@ import concurrent.futures
 import os
 import random
 import signal
+import statistics
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from bench.serving import NO_DRAFTS, BenchmarkError, Map, Served, events_of, spread
@@ -15,6 +16,7 @@ ROUNDS = 5  # after one to warm up
 SHORT_PROMPT = 8
 TOKENS_BEFORE_KILL = 20
 KILLED_REPLY = 400  # long enough to be under way still when the signal arrives
+LEAST_SHARE_OF_CUDA = 0.8
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class Subject:
     device: str
     model: Path
     shape: Shape
+    reply_rates: list[float] = field(default_factory=list)  # of one stream, once measured
 
     def serve(self, streams: int) -> Served:
         flags = ["-m", self.model, "-dev", self.device, "-ngl", 999, "-np", streams, "-c", 1024]
@@ -34,7 +37,7 @@ class Subject:
         return {"prompt": tokens, "n_predict": reply, "temperature": 0, "ignore_eos": True}
 
 
-def rate(subject: Subject, server: Served, streams: int, prompt: int, reply: int) -> str:
+def rate(subject: Subject, server: Served, streams: int, prompt: int, reply: int) -> list[float]:
     """Of the reply if there is one, else of the prompt; by the client's clock."""
     rates = []
     with concurrent.futures.ThreadPoolExecutor(streams) as pool:
@@ -45,7 +48,7 @@ def rate(subject: Subject, server: Served, streams: int, prompt: int, reply: int
             seconds = time.monotonic() - started
             count = "predicted_n" if reply else "prompt_n"
             rates.append(sum(each["timings"][count] for each in replies) / seconds)
-    return spread(rates[1:])
+    return rates[1:]
 
 
 def measure(subject: Subject) -> str:
@@ -56,7 +59,22 @@ def measure(subject: Subject) -> str:
         many = rate(subject, server, shape.streams, SHORT_PROMPT, shape.reply)
         if server.worker()["restarts"]:
             raise BenchmarkError(f"the worker has crashed:\n{server.log[-2000:]}")
-    return f"tokens/s: prompt of {shape.prompt} {prompts}; reply {one}; {shape.streams} {many}"
+    subject.reply_rates.extend(one)
+    return (
+        f"tokens/s: prompt of {shape.prompt} {spread(prompts)}; reply {spread(one)}; "
+        f"{shape.streams} {spread(many)}"
+    )
+
+
+def compare(vulkan: Subject, cuda: Subject) -> str:
+    """For one card under both its names."""
+    if not vulkan.reply_rates or not cuda.reply_rates:
+        raise BenchmarkError("one of the two was not timed")
+    share = statistics.median(vulkan.reply_rates) / statistics.median(cuda.reply_rates)
+    text = f"a reply runs at {share:.2f} of {cuda.device}'s speed"
+    if share < LEAST_SHARE_OF_CUDA:
+        raise BenchmarkError(f"{text}, short of {LEAST_SHARE_OF_CUDA}")
+    return text
 
 
 def survive_crash(subject: Subject) -> str:

@@ -89,10 +89,6 @@ void bh_drafts_save_states(struct bh_scheduler *scheduler)
 uint32_t bh_draft_settle(struct bh_scheduler *scheduler, struct bh_task *task, uint32_t accepted)
 {
     uint32_t end = task->chain.length + task->rows + accepted;
-    struct bh_status *status = scheduler->options.status;
-    status->draft_steps++;
-    status->draft_tokens += task->drafted;
-    status->draft_tokens_accepted += accepted;
     /* The page that they may complete is named by them. */
     bh_chain_update(&task->chain, task->choice);
     if (accepted == task->drafted || !scheduler->facts->state_bytes)

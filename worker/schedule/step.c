@@ -199,6 +199,17 @@ static void hand_over_hidden_rows(struct bh_scheduler *scheduler)
     }
 }
 
+/* Before the output goes, so that a client who has a reply finds it in the metrics. */
+static void count_tokens(struct bh_status *status, const struct part *part)
+{
+    const struct bh_task *task = part->task;
+    status->tokens_generated +=
+        part->accepted + (task->choice->count != part->former_count + part->accepted);
+    status->draft_steps += task->drafted > 0;
+    status->draft_tokens += task->drafted;
+    status->draft_tokens_accepted += part->accepted;
+}
+
 static void send_output(struct bh_scheduler *scheduler)
 {
     struct bh_step_buffers *step = scheduler->buffers;
@@ -225,8 +236,6 @@ static void settle(struct bh_scheduler *scheduler, const struct part *part,
         bh_chain_distrust(&task->chain);
         return;
     }
-    scheduler->options.status->tokens_generated +=
-        part->accepted + (task->choice->count != part->former_count + part->accepted);
     task->is_behind &= sequence->logit_count == 0;
     uint32_t end = task->drafted ? bh_draft_settle(scheduler, task, part->accepted)
                                  : sequence->start + sequence->row_count;
@@ -283,6 +292,9 @@ bool bh_step_run(struct bh_scheduler *scheduler, struct bh_error *error)
     if (step->batch.hidden_count > 0)
         hand_over_hidden_rows(scheduler);
 
+    for (uint32_t at = 0; at < count; at++)
+        if (step->parts[at].sound)
+            count_tokens(status, &step->parts[at]);
     send_output(scheduler);
     for (uint32_t at = 0; at < count; at++)
         settle(scheduler, &step->parts[at], &step->sequences[at]);

@@ -38,6 +38,7 @@ static int release(void **state)
 {
     (void)state;
     bh_models_release(&broker);
+    bh_ledger_release(&broker.ledger);
     json_decref(broker.configuration.source);
     free(broker.topology.cores.items);
     return 0;

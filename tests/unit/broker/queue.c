@@ -36,6 +36,7 @@ static void end(void)
     bh_peers_release(&broker);
     assert_int_equal(broker.request_bytes + model->open_count + model->routes[0].load, 0);
     bh_models_release(&broker);
+    bh_ledger_release(&broker.ledger);
     bh_index_release(&broker.requests_by_id);
     json_decref(broker.configuration.source);
     zmq_close(broker.worker_socket);

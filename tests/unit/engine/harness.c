@@ -48,8 +48,8 @@ struct way {
     size_t most_sequences; /* in a step */
     bool all_logits;
     bool no_repack;
-    double slice_work; /* 0 for steps in one piece */
     bool scattered;    /* over all devices */
+    double slice_work; /* 0 for steps in one piece */
 };
 
 /* Tensor cores take their inputs in F16, which has 11 bits, as the cache does. */

@@ -140,7 +140,7 @@ static void the_draft_model_reads_a_prompt_in_slices_and_only_once(void **state)
         assert_true(job->choices[0].generated >= TEXT_TOKENS / 64);
         rig_drain(rig);
         uint64_t rows = rig->draft_engine.rows;
-        job = rig_run(rig, ASK(0, TEXT_TOKENS, .reply = 2, .drafts = by_model));
+        rig_run(rig, ASK(0, TEXT_TOKENS, .reply = 2, .drafts = by_model));
         assert_in_range(rig->draft_engine.rows - rows, 1, 32 + 7);
         rig_destroy(rig);
     }
