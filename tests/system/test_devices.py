@@ -239,8 +239,9 @@ def test_requests_outlast_a_gpu_that_is_gone_for_a_while(model, tmp_path):
         mock.fail("cuda.lose")
         id = native.submit(REQUEST)
         wait_for(lambda: server.workers()[0]["restarts"] >= 3, "three losses")
-        mock.fail("cuda.open").mend("cuda.lose")
+        mock.fail("cuda.open")
         wait_for(lambda: "the mock does not open" in server.log, "a failed load")
+        mock.mend("cuda.lose")
         mock.mend("cuda.open")
         assert len(tokens_of(native.events(id))) == 6
         assert "lost its device: CUDA0: the mock fell off the bus" in server.log
