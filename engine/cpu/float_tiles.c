@@ -72,11 +72,11 @@ struct page_tile {
     const float *inputs;
     float *outputs;
     size_t prefetch_step;
-    size_t prefetches; /* so far, in the whole product */
+    size_t prefetched; /* bytes of each stream so far, in the whole product */
 };
 
 BH_TEMPLATE void add_column(struct page_tile tile, const uint16_t *const *panels, size_t column,
-                            const float *inputs, size_t stride, page_sums sums)
+                            const float *const *inputs, page_sums sums)
 {
     /* Each order keeps the fewer of the two factors in registers. */
     int vectors = PANEL_VECTORS * tile.panels;
@@ -85,8 +85,8 @@ BH_TEMPLATE void add_column(struct page_tile tile, const uint16_t *const *panels
         int vector = tile.panels == 1 ? at % vectors : at / tile.queries;
         lanes cached = lanes_from_halves(panels[vector / PANEL_VECTORS] + column * BH_PANEL_ROWS +
                                          vector % PANEL_VECTORS * LANES);
-        sums[query][vector] = lanes_multiply_add(cached, lanes_of(inputs[query * stride + column]),
-                                                 sums[query][vector]);
+        sums[query][vector] =
+            lanes_multiply_add(cached, lanes_of(inputs[query][column]), sums[query][vector]);
     }
 }
 
@@ -94,17 +94,27 @@ BH_TEMPLATE void add_columns(const struct bh_page_product *product, struct page_
                              const uint16_t *const *panels, size_t columns, const float *inputs,
                              page_sums sums)
 {
-    size_t column = 0;
-    for (size_t in_line = 2 / tile->panels; column + in_line <= columns; column += in_line) {
-        size_t turn = tile->prefetches++;
-        __builtin_prefetch(product->upcoming[turn % BH_PAGE_STREAMS] +
-                               turn / BH_PAGE_STREAMS * tile->prefetch_step,
-                           0, 2);
-        BH_UNROLLED (at, (int)in_line)
-            add_column(*tile, panels, column + at, inputs, product->input_stride, sums);
+    /* A register for each query, or the compiler spends an addition on every load. */
+    const float *rows[MOST_QUERIES];
+    BH_UNROLLED (query, tile->queries) {
+        rows[query] = inputs + query * product->input_stride;
+        __asm__("" : "+r"(rows[query]));
     }
-    if (column < columns)
-        add_column(*tile, panels, column, inputs, product->input_stride, sums);
+    /* A round reads a line for each stream, and fetches one of each. */
+    int in_line = 2 / tile->panels;
+    size_t round = (size_t)in_line * BH_PAGE_STREAMS;
+    size_t column = 0;
+    for (; column + round <= columns; column += round) {
+#pragma GCC unroll 2
+        for (int stream = 0; stream < BH_PAGE_STREAMS; stream++) {
+            __builtin_prefetch(product->upcoming[stream] + tile->prefetched, 0, 2);
+            BH_UNROLLED (at, in_line)
+                add_column(*tile, panels, column + stream * in_line + at, rows, sums);
+        }
+        tile->prefetched += tile->prefetch_step;
+    }
+    for (; column < columns; column++)
+        add_column(*tile, panels, column, rows, sums);
 }
 
 BH_TEMPLATE void store_sums(struct page_tile tile, page_sums sums, size_t panel, size_t stride)
@@ -124,7 +134,7 @@ BH_TEMPLATE size_t key_tile(const struct bh_page_product *product, struct page_t
         add_columns(product, &tile, panels, width, tile.inputs, sums);
         store_sums(tile, sums, panel, product->output_stride);
     }
-    return tile.prefetches;
+    return tile.prefetched;
 }
 
 BH_TEMPLATE size_t value_tile(const struct bh_page_product *product, struct page_tile tile)
@@ -141,10 +151,10 @@ BH_TEMPLATE size_t value_tile(const struct bh_page_product *product, struct page
         }
         store_sums(tile, sums, panel, product->output_stride);
     }
-    return tile.prefetches;
+    return tile.prefetched;
 }
 
-/* Returns the new count of prefetches. */
+/* Returns the new `prefetched`. */
 typedef size_t page_kernel(const struct bh_page_product *product, struct page_tile tile);
 
 #define DEFINE_PAGE_TILE(kind, count)                                                          \
@@ -167,7 +177,7 @@ static void multiply_pages(page_kernel *const *kernels, const struct bh_page_pro
                              .prefetch_step = bh_divide_up(product->prefetch_step, tiles)};
     for (size_t left = product->query_count; left > 0; tiles--) {
         size_t count = bh_divide_up(left, tiles);
-        tile.prefetches = kernels[count](product, tile);
+        tile.prefetched = kernels[count](product, tile);
         tile.inputs += count * product->input_stride;
         tile.outputs += count * product->output_stride;
         left -= count;
