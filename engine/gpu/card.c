@@ -84,7 +84,7 @@ bool bh_card_begin(struct bh_card *card, size_t largest_unit, struct bh_backend 
     size_t least = bh_round_up(BH_MAX(largest_unit, COPY_UNIT), BH_GPU_ALIGNMENT);
     if (card->staging.bytes && least <= card->half_bytes)
         return true;
-    if (!bh_card_finish(card, error))
+    if (card->staging.bytes && !bh_card_finish(card, error))
         return false;
     card->half_bytes = BH_MAX(card->half_bytes, least);
     card->half_start = 0;
