@@ -49,4 +49,4 @@ def lavapipe(module: str = "", **settings: object) -> Iterator[dict[str, str]]:
         # The driver and the layers leak, and are unloaded before they could be told apart.
         env |= {"ASAN_OPTIONS": os.environ.get("ASAN_OPTIONS", "") + ":detect_leaks=0"}
         yield env
-        assert log.read_text() == ""
+        assert log.read_text() == "", log.read_text()

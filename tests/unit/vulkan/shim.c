@@ -26,9 +26,13 @@ enum {
     LEAST_GROUPS = 5,
     MOST_HELD = 256,
     MOST_OPEN = 4,
+    MOST_INSTANCES = 8,
 };
 
-static VkDebugUtilsMessengerEXT messenger;
+static struct listener {
+    VkInstance instance;
+    VkDebugUtilsMessengerEXT messenger;
+} listeners[MOST_INSTANCES];
 static _Atomic bool is_lost;
 
 static void report(const char *message)
@@ -48,6 +52,14 @@ static VkBool32 hear(VkDebugUtilsMessageSeverityFlagBitsEXT severity,
     if (!data->pMessageIdName || strcmp(data->pMessageIdName, "Loader Message") != 0)
         report(data->pMessage);
     return VK_FALSE;
+}
+
+static struct listener *listener_of(VkInstance instance)
+{
+    for (int at = 0; at < MOST_INSTANCES; at++)
+        if (listeners[at].instance == instance)
+            return &listeners[at];
+    return NULL;
 }
 
 VkResult vkCreateInstance(const VkInstanceCreateInfo *pCreateInfo,
@@ -75,16 +87,23 @@ VkResult vkCreateInstance(const VkInstanceCreateInfo *pCreateInfo,
     VkResult result = NEXT(vkCreateInstance)(&info, pAllocator, pInstance);
     if (result != VK_SUCCESS)
         return result;
+    struct listener *listener = listener_of(VK_NULL_HANDLE);
+    if (!listener)
+        return VK_ERROR_TOO_MANY_OBJECTS;
+    listener->instance = *pInstance;
     return ((PFN_vkCreateDebugUtilsMessengerEXT)vkGetInstanceProcAddr(
-        *pInstance, "vkCreateDebugUtilsMessengerEXT"))(*pInstance, &listening, NULL, &messenger);
+        *pInstance, "vkCreateDebugUtilsMessengerEXT"))(*pInstance, &listening, NULL,
+                                                       &listener->messenger);
 }
 
 void vkDestroyInstance(VkInstance instance, const VkAllocationCallbacks *pAllocator)
 {
-    if (messenger)
+    struct listener *listener = instance ? listener_of(instance) : NULL;
+    if (listener) {
         ((PFN_vkDestroyDebugUtilsMessengerEXT)vkGetInstanceProcAddr(
-            instance, "vkDestroyDebugUtilsMessengerEXT"))(instance, messenger, NULL);
-    messenger = VK_NULL_HANDLE;
+            instance, "vkDestroyDebugUtilsMessengerEXT"))(instance, listener->messenger, NULL);
+        *listener = (struct listener){0};
+    }
     NEXT(vkDestroyInstance)(instance, pAllocator);
 }
 
