@@ -349,6 +349,17 @@ BH_TEMPLATE void multiply_words(struct bh_form form, struct shape shape,
         }
 }
 
+/* Both halves of a step, held in registers for all tokens. */
+BH_TEMPLATE void hold_step(struct bh_form form, struct shape shape, const struct cursor *cursor,
+                           int panel, int step, __m256i codes[2])
+{
+    prefetch(form, shape, cursor, panel, step);
+    BH_UNROLLED (half, 2) {
+        codes[half] = read_step(form, shape, cursor, panel, half, step);
+        PIN(codes[half]);
+    }
+}
+
 BH_TEMPLATE void multiply_signs(struct bh_form form, struct shape shape,
                                 const struct cursor *cursor, tile_vectors totals)
 {
@@ -359,12 +370,8 @@ BH_TEMPLATE void multiply_signs(struct bh_form form, struct shape shape,
 
     BH_UNROLLED (step, 8)
         BH_UNROLLED (panel, shape.panels) {
-            prefetch(form, shape, cursor, panel, step);
             __m256i codes[2];
-            BH_UNROLLED (half, 2) {
-                codes[half] = read_step(form, shape, cursor, panel, half, step);
-                PIN(codes[half]);
-            }
+            hold_step(form, shape, cursor, panel, step, codes);
             FOR_EACH_TOKEN (shape) {
                 __m256i signs = broadcast(cursor->inputs[token] + first + 4 * step);
                 __m256i sizes = broadcast(cursor->inputs[token] + first + PART_COLUMNS + 4 * step);
@@ -393,12 +400,8 @@ BH_TEMPLATE void sum_run(struct bh_form form, struct shape shape, const struct c
     BH_UNROLLED (in_run, run_steps(form))
         BH_UNROLLED (panel, shape.panels) {
             int step = first_step + in_run;
-            prefetch(form, shape, cursor, panel, step);
             __m256i codes[2];
-            BH_UNROLLED (half, 2) {
-                codes[half] = read_step(form, shape, cursor, panel, half, step);
-                PIN(codes[half]);
-            }
+            hold_step(form, shape, cursor, panel, step, codes);
             FOR_EACH_TOKEN (shape) {
                 __m256i input =
                     broadcast(cursor->inputs[token] + at.codes + 32 * cursor->part + 4 * step);
